@@ -1,0 +1,3 @@
+//! Pegel.
+
+fn main() {}
