@@ -1,0 +1,139 @@
+//! The readings that backends may take of a request's path.
+
+use std::sync::OnceLock;
+
+use percent_encoding::percent_decode_str;
+
+/// A request's method and path. Its spelling is analysed once, and only if a route asks.
+#[derive(Clone, Debug)]
+pub struct Target<'a> {
+    method: &'a str,
+    path: &'a str,
+    /// `None` where the path is its own only reading.
+    unusual: OnceLock<Option<Box<Spelling>>>,
+}
+
+#[derive(Clone, Debug)]
+struct Spelling {
+    readings: Vec<String>,
+    is_plain: bool,
+}
+
+impl<'a> Target<'a> {
+    /// `path` is as it was sent. A query after it is ignored.
+    #[inline]
+    pub fn new(method: &'a str, path: &'a str) -> Self {
+        Self { method, path, unusual: OnceLock::new() }
+    }
+
+    /// The method as it was sent.
+    pub fn method(&self) -> &'a str {
+        self.method
+    }
+
+    /// The path as it was sent, without a query.
+    pub fn path(&self) -> &'a str {
+        self.path.find(['?', '#']).map_or(self.path, |end| &self.path[..end])
+    }
+
+    /// The path, if all backends split it into the same segments.
+    pub fn plain_path(&self) -> Option<&'a str> {
+        match self.spelling() {
+            None => Some(self.path),
+            Some(spelling) => spelling.is_plain.then(|| self.path()),
+        }
+    }
+
+    /// Each reading: decoded, in lower case, and without empty segments.
+    pub fn readings(&self) -> impl Iterator<Item = &str> {
+        let spelling = self.spelling();
+        let others = spelling.map_or(&[][..], |spelling| &spelling.readings);
+        spelling.is_none().then_some(self.path).into_iter().chain(others.iter().map(String::as_str))
+    }
+
+    fn spelling(&self) -> Option<&Spelling> {
+        self.unusual
+            .get_or_init(|| (!is_canonical(self.path)).then(|| Box::new(analyse(self.path()))))
+            .as_deref()
+    }
+}
+
+fn is_canonical(path: &str) -> bool {
+    let mut previous = 0;
+    let has_plain_bytes = path.bytes().all(|byte| {
+        let follows_slash = std::mem::replace(&mut previous, byte) == b'/';
+        match byte {
+            b'/' | b'.' => !follows_slash,
+            b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_' | b':' | b'~' | b'@' | b',' | b'=' => true,
+            _ => false,
+        }
+    });
+    has_plain_bytes && path.starts_with('/') && (previous != b'/' || path.len() == 1)
+}
+
+fn analyse(path: &str) -> Spelling {
+    // Each step may or may not happen, in this order. Proxies in a chain decode twice.
+    let steps: [fn(&str) -> String; 8] = [
+        without_parameters,
+        with_dots_resolved,
+        decoded,
+        decoded,
+        |path| path.replace('\\', "/"),
+        without_parameters,
+        |path| join(path.split('/').map(trimmed)),
+        with_dots_resolved,
+    ];
+    let mut forms = vec![path.to_owned()];
+    for step in steps {
+        for index in 0..forms.len() {
+            let form = step(&forms[index]);
+            if !forms.contains(&form) {
+                forms.push(form);
+            }
+        }
+    }
+    let mut readings: Vec<String> = forms.iter().map(|form| join(form.split('/')).to_lowercase()).collect();
+    readings.sort_unstable();
+    readings.dedup();
+    Spelling { readings, is_plain: is_plain(path) }
+}
+
+fn is_plain(path: &str) -> bool {
+    let Some(rest) = path.strip_prefix('/') else { return false };
+    rest.is_empty()
+        || rest.strip_suffix('/').unwrap_or(rest).split('/').all(|segment| {
+            let text = decoded(&decoded(segment));
+            !text.contains(['/', '\\', ';', '\0']) && !matches!(trimmed(&text), "" | "." | "..")
+        })
+}
+
+fn decoded(path: &str) -> String {
+    percent_decode_str(path).decode_utf8_lossy().into_owned()
+}
+
+fn trimmed(segment: &str) -> &str {
+    segment.trim_matches(|c: char| c.is_whitespace() || c.is_control())
+}
+
+fn without_parameters(path: &str) -> String {
+    let segments: Vec<&str> = path.split('/').filter_map(|segment| segment.split(';').next()).collect();
+    segments.join("/")
+}
+
+/// As in RFC 3986 §5.2.4, where `..` also removes an empty segment.
+fn with_dots_resolved(path: &str) -> String {
+    let mut kept = Vec::new();
+    for segment in path.strip_prefix('/').unwrap_or(path).split('/') {
+        match segment {
+            "." => {}
+            ".." => drop(kept.pop()),
+            _ => kept.push(segment),
+        }
+    }
+    format!("/{}", kept.join("/"))
+}
+
+fn join<'s>(segments: impl Iterator<Item = &'s str>) -> String {
+    let kept: Vec<&str> = segments.filter(|segment| !segment.is_empty()).collect();
+    format!("/{}", kept.join("/"))
+}
