@@ -1,1 +1,5 @@
 //! Pegel.
+
+mod failure;
+
+pub use failure::Failure;
