@@ -1,3 +1,16 @@
-//! Pegel.
+//! The `pegel` program: the gateway and the commands around it.
 
-fn main() {}
+// `println!` panics on a closed pipe. Commands print through `cli::output`, and everything else logs.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
+mod cli;
+mod logging;
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    cli::run()
+}
