@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. The time is always an argument.
 
 mod identity;
+pub mod model;
 mod money;
 pub mod policy;
 mod refusal;
