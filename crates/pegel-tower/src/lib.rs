@@ -1,5 +1,6 @@
 //! Pegel.
 
+pub mod body;
 mod failure;
 
 pub use failure::Failure;
