@@ -65,6 +65,12 @@ impl Route {
             && target.readings().any(|reading| self.covers(reading, |part, _, folded| part == folded))
     }
 
+    /// Whether every reading of the request falls under this route. For choosing an upstream.
+    pub fn surely_matches(&self, target: &Target<'_>) -> bool {
+        self.has_method(target.method())
+            && target.readings().all(|reading| self.covers(reading, |part, _, folded| part == folded))
+    }
+
     /// Whether the request is spelled plainly and falls under this route. For exemptions and lower prices.
     pub fn plainly_matches(&self, target: &Target<'_>) -> bool {
         let Some(path) = target.plain_path() else { return false };
