@@ -10,6 +10,7 @@ mod refusal;
 mod route;
 mod text_value;
 mod time;
+mod usage;
 
 pub use identity::{Attribute, Auth, Identity};
 pub use money::Money;
@@ -18,3 +19,4 @@ pub use route::{Route, RouteTable, Target};
 pub use text_value::ByteSize;
 pub(crate) use text_value::written_as_text;
 pub use time::{Span, Timestamp};
+pub use usage::Usage;
