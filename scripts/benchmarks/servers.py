@@ -1,0 +1,145 @@
+"""The upstream, and the standard work for Pegel and each peer.
+
+The standard work is to look up one of 10,000 API keys, count the request in three stacked limits and send
+three limit headers. Peers get their best configuration: upstream keep-alive, no access log, and nothing
+added to the forwarded request.
+"""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+from benchmarks.load import Load, request
+from benchmarks.rig import LOAD_CORE, SERVER_CORE, Bench, Server, free_port
+
+KEYS = {f"k{number}": hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(10_000)}
+KEY_REQUESTS = [request("/api/v1/items", {"X-API-Key": key}) for key in KEYS.values()]
+ADMITTED = Load(KEY_REQUESTS)
+REFUSED = Load(KEY_REQUESTS, status=429, may_refill=True)
+"""For servers with `per_minute=1`."""
+PLENTY = 1_000_000
+"""A number of requests that no key reaches."""
+REFUSAL_BODY = (
+    '{"success":false,"error":{"code":"RATE_LIMIT_EXCEEDED",'
+    '"message":"Too many requests. Please retry after 45 seconds.",'
+    '"details":{"retryAfter":45,"limit":1,"windowSeconds":60}}}'
+)
+
+
+def start_nginx(bench: Bench, name: str, server: str, *, http: str = "", core: int = SERVER_CORE) -> Server:
+    """One nginx process, with these directives in its `server` and `http` blocks."""
+    port = free_port()
+    paths = " ".join(f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
+    config = f"""
+        daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+        events {{ worker_connections 1024; }}
+        http {{
+            access_log off; server_tokens off; {paths}
+            keepalive_requests 1000000000; keepalive_timeout 1h;
+            default_type application/json;
+            {http}
+            server {{ listen 127.0.0.1:{port}; {server} }}
+        }}"""
+    command = ["nginx", "-p", ".", "-c", "nginx.conf"]
+    return bench.start(name, command, port, files={"nginx.conf": config}, core=core)
+
+
+def upstream(bench: Bench, body: str = '{"ok":true}') -> Server:
+    """Answers everything with `body`, on the load's core."""
+    return start_nginx(bench, "upstream", f"location / {{ return 200 '{body}'; }}", core=LOAD_CORE)
+
+
+def nginx(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
+    """nginx cannot tell what remains, so its headers are constants, and its refusal is its built-in page."""
+    keys = "\n".join(f"{key} {name};" for name, key in KEYS.items())
+    http = f"""
+        map_hash_max_size 65536; map_hash_bucket_size 256;
+        map $http_x_api_key $caller {{ default anonymous; {keys} }}
+        limit_req_zone $caller zone=minute:4m rate={per_minute}r/m;
+        limit_req_zone $caller zone=hour:4m rate={PLENTY}r/m;
+        limit_req_zone $caller zone=day:4m rate={PLENTY}r/m;
+        upstream api {{ server 127.0.0.1:{to.port}; keepalive 128; keepalive_requests 1000000000; }}"""
+    burst = f"burst={per_minute - 1} nodelay" if per_minute > 1 else ""
+    server = f"""
+        location / {{
+            limit_req zone=minute {burst};
+            limit_req zone=hour burst={PLENTY} nodelay;
+            limit_req zone=day burst={PLENTY} nodelay;
+            limit_req_status 429;
+            add_header X-RateLimit-Limit {per_minute} always;
+            add_header X-RateLimit-Remaining 0 always;
+            add_header X-RateLimit-Reset 1800000000 always;
+            proxy_pass http://api; proxy_http_version 1.1; proxy_set_header Connection "";
+        }}"""
+    return start_nginx(bench, "nginx", server, http=http)
+
+
+def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
+    port = free_port()
+    refusal = f"""status 429 content-type application/json string '{REFUSAL_BODY}' hdr Retry-After 45 \
+        hdr X-RateLimit-Limit {per_minute} hdr X-RateLimit-Remaining 0 hdr X-RateLimit-Reset 1800000000"""
+    tables = "\n".join(
+        f"backend per_{window}\n stick-table type string len 16 size 20k store http_req_rate({window})"
+        for window in ["1m", "1h", "1d"]
+    )
+    config = f"""
+        global
+            nbthread 1
+            maxconn 256
+        defaults
+            mode http
+            timeout connect 5s
+            timeout client 1h
+            timeout server 1h
+        {tables}
+        listen gateway
+            bind 127.0.0.1:{port}
+            http-request set-var(txn.caller) req.hdr(x-api-key),map_str(keys.map,anonymous)
+            http-request track-sc0 var(txn.caller) table per_1m
+            http-request return {refusal} if {{ sc_http_req_rate(0) gt {per_minute} }}
+            http-request track-sc1 var(txn.caller) table per_1h
+            http-request return {refusal} if {{ sc_http_req_rate(1) gt {PLENTY} }}
+            http-request track-sc2 var(txn.caller) table per_1d
+            http-request return {refusal} if {{ sc_http_req_rate(2) gt {PLENTY} }}
+            http-response add-header X-RateLimit-Limit {per_minute}
+            http-response add-header X-RateLimit-Remaining %[sc_http_req_rate(0),neg,add({per_minute})]
+            http-response add-header X-RateLimit-Reset %[date(60)]
+            http-reuse always
+            server api 127.0.0.1:{to.port}
+"""
+    files = {"haproxy.cfg": config, "keys.map": "".join(f"{key} {name}\n" for name, key in KEYS.items())}
+    return bench.start("HAProxy", ["haproxy", "-db", "-f", "haproxy.cfg"], port, files=files)
+
+
+def three_limits(per: str = "caller", per_minute: int = PLENTY) -> str:
+    """The limits and the response style of the standard work, as policy text."""
+    windows = {"minute": ("1m", per_minute), "hour": ("1h", PLENTY), "day": ("day", PLENTY)}
+    return '[response]\nstyle = "plans"\n' + "".join(
+        f'[limits.{name}]\nper = "{per}"\nrequests = {amount}\nwindow = "{window}"\n'
+        for name, (window, amount) in windows.items()
+    )
+
+
+def standard_policy(per_minute: int = PLENTY) -> str:
+    return '[identity.keys]\nfile = "keys.csv"\n' + three_limits(per_minute=per_minute)
+
+
+def pegel(
+    bench: Bench,
+    to: Server,
+    policy: str = standard_policy(),
+    *,
+    name: str = "Pegel",
+    arguments: Sequence[str] = (),
+    files: Mapping[str, str] | None = None,
+) -> Server:
+    """`pegel serve` with one worker and otherwise its defaults. The standard keys are in `keys.csv`."""
+    port = free_port()
+    keys = "id,key\n" + "".join(f"{name},{key}\n" for name, key in KEYS.items())
+    options = ["--listen", f"127.0.0.1:{port}", "--upstream", to.url, "--workers", "1", *arguments]
+    return bench.start(
+        name,
+        [bench.binary, "serve", *options],
+        port,
+        files={"pegel.toml": policy, "keys.csv": keys, **(files or {})},
+        env={"PEGEL_ADMIN_LISTEN": "127.0.0.1:0"},
+    )
