@@ -11,6 +11,7 @@ mod route;
 mod text_value;
 mod time;
 mod usage;
+mod verified;
 
 pub use identity::{Attribute, Auth, Identity};
 pub use money::Money;
@@ -20,3 +21,4 @@ pub use text_value::ByteSize;
 pub(crate) use text_value::written_as_text;
 pub use time::{Span, Timestamp};
 pub use usage::Usage;
+pub use verified::Verified;
