@@ -6,6 +6,7 @@ mod identity;
 pub mod model;
 mod money;
 pub mod policy;
+pub mod pricing;
 mod refusal;
 mod route;
 mod text_value;

@@ -80,7 +80,7 @@ pub fn closest<'k>(found: &str, known: impl IntoIterator<Item = &'k str>) -> Opt
 pub(crate) struct Context<'a> {
     surroundings: &'a dyn Surroundings,
     folder: &'a Path,
-    pub(super) problems: Vec<Problem>,
+    pub(crate) problems: Vec<Problem>,
     pub(super) files: Vec<PathBuf>,
 }
 
