@@ -84,7 +84,8 @@ def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
     config = f"""
         global
             nbthread 1
-            maxconn 256
+            # With fewer, HAProxy saves descriptors by closing idle upstream connections.
+            maxconn 2000
         defaults
             mode http
             timeout connect 5s
