@@ -1,0 +1,128 @@
+//! The fields of a request that bear on what it costs.
+
+use super::Api;
+use super::name::Folded;
+use super::prompt::Place;
+
+/// The objects that have such fields.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Object {
+    Body,
+    StreamOptions,
+    GenerationConfig,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Field {
+    Model,
+    Prompt(Place),
+    /// An output cap. One that the API does not define can raise the bound, and never set it.
+    Cap {
+        is_obeyed: bool,
+    },
+    Choices,
+    Stream,
+    StreamOptions,
+    IncludeUsage,
+    GenerationConfig,
+    Tier,
+    Speed,
+    Region,
+    MaxToolCalls,
+    /// Input that the provider has stored.
+    Reference,
+    HostedTools,
+    Search,
+    UnseenWork,
+    Fallbacks,
+}
+
+/// The fields of one object so far.
+#[derive(Default)]
+pub(super) struct Seen(smallvec::SmallVec<[&'static str; 12]>);
+
+impl Seen {
+    /// What `name` is to the API.
+    ///
+    /// # Errors
+    /// Upstreams would disagree: the field is there twice, or in a spelling that only some accept.
+    pub(super) fn field(&mut self, api: Api, object: Object, name: &str) -> Result<Option<Field>, String> {
+        let Some((proper, field)) = known(api, object, Folded::new(name).bytes()) else { return Ok(None) };
+        if name != proper && !(api == Api::Gemini && is_camel_case_of(name, proper)) {
+            return Err(format!("`{proper}` must be spelled exactly so"));
+        }
+        if self.0.contains(&proper) {
+            return Err(format!("`{name}` is there twice"));
+        }
+        self.0.push(proper);
+        Ok(Some(field))
+    }
+}
+
+fn known(api: Api, object: Object, folded: &[u8]) -> Option<(&'static str, Field)> {
+    let cap = |is_obeyed| Field::Cap { is_obeyed };
+    Some(match (object, folded) {
+        (Object::Body, _) => return in_body(api, folded),
+        (Object::StreamOptions, b"includeusage") => ("include_usage", Field::IncludeUsage),
+        (Object::GenerationConfig, b"maxoutputtokens") => ("max_output_tokens", cap(true)),
+        (Object::GenerationConfig, b"candidatecount") => ("candidate_count", Field::Choices),
+        (Object::GenerationConfig, b"thinkingconfig") => ("thinking_config", Field::UnseenWork),
+        _ => return None,
+    })
+}
+
+fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
+    let cap = |is_obeyed| Field::Cap { is_obeyed };
+    let content = Field::Prompt(Place::Content);
+    Some(match folded {
+        b"model" => ("model", Field::Model),
+        b"messages" => ("messages", content),
+        b"system" => ("system", content),
+        b"input" => ("input", content),
+        b"instructions" => ("instructions", content),
+        b"contents" => ("contents", content),
+        b"systeminstruction" => ("system_instruction", content),
+        b"documents" => ("documents", content),
+        b"tools" => ("tools", Field::Prompt(Place::Tools)),
+        b"functions" => ("functions", Field::Prompt(Place::Data)),
+        b"maxtokens" => ("max_tokens", cap(matches!(api, Api::Chat | Api::Messages))),
+        b"maxcompletiontokens" => ("max_completion_tokens", cap(api == Api::Chat)),
+        b"maxoutputtokens" => ("max_output_tokens", cap(api == Api::Responses)),
+        b"maxnewtokens" => ("max_new_tokens", cap(false)),
+        b"npredict" => ("n_predict", cap(false)),
+        b"n" => ("n", Field::Choices),
+        b"bestof" => ("best_of", Field::Choices),
+        b"stream" => ("stream", Field::Stream),
+        b"streamoptions" => ("stream_options", Field::StreamOptions),
+        b"generationconfig" if api == Api::Gemini => ("generation_config", Field::GenerationConfig),
+        b"servicetier" => ("service_tier", Field::Tier),
+        b"speed" if api == Api::Messages => ("speed", Field::Speed),
+        b"inferencegeo" => ("inference_geo", Field::Region),
+        b"maxtoolcalls" => ("max_tool_calls", Field::MaxToolCalls),
+        b"previousresponseid" => ("previous_response_id", Field::Reference),
+        b"conversation" => ("conversation", Field::Reference),
+        b"prompt" => ("prompt", Field::Reference),
+        b"cachedcontent" => ("cached_content", Field::Reference),
+        b"container" => ("container", Field::HostedTools),
+        b"mcpservers" => ("mcp_servers", Field::HostedTools),
+        b"websearchoptions" => ("web_search_options", Field::Search),
+        b"reasoning" => ("reasoning", Field::UnseenWork),
+        b"reasoningeffort" => ("reasoning_effort", Field::UnseenWork),
+        b"prediction" => ("prediction", Field::UnseenWork),
+        b"audio" => ("audio", Field::UnseenWork),
+        b"background" => ("background", Field::UnseenWork),
+        b"models" => ("models", Field::Fallbacks),
+        b"fallbacks" => ("fallbacks", Field::Fallbacks),
+        _ => return None,
+    })
+}
+
+fn is_camel_case_of(name: &str, snake_case: &str) -> bool {
+    let words = snake_case.split('_').enumerate();
+    name.bytes().eq(words.flat_map(|(word, letters)| {
+        let capital = move |(index, letter): (usize, u8)| {
+            if word > 0 && index == 0 { letter.to_ascii_uppercase() } else { letter }
+        };
+        letters.bytes().enumerate().map(capital)
+    }))
+}
