@@ -139,6 +139,12 @@ impl Identity {
         self.iter().find(|(attribute, _)| attribute.name() == name).map(|(_, value)| value)
     }
 
+    /// The value of an attribute that is already parsed.
+    #[inline]
+    pub fn value(&self, attribute: &Attribute) -> Option<&str> {
+        self.values.iter().find(|(own, _)| own == attribute).map(|(_, value)| value.as_str())
+    }
+
     /// `ApiKey` with a `key`, `Session` with any other attribute, else `Anonymous`.
     pub fn auth(&self) -> Auth {
         if self.values.iter().any(|(attribute, _)| *attribute == Attribute::Key) {

@@ -51,6 +51,28 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Every kind, in the order of declaration.
+    pub const ALL: [Self; 18] = [
+        Self::Rate,
+        Self::Tokens,
+        Self::Budget,
+        Self::Concurrency,
+        Self::Slots,
+        Self::Lockout,
+        Self::BadRequest,
+        Self::Unauthorized,
+        Self::Forbidden,
+        Self::NotFound,
+        Self::RequestTimeout,
+        Self::Conflict,
+        Self::TooLarge,
+        Self::UnsupportedMedia,
+        Self::Unprocessable,
+        Self::BadGateway,
+        Self::Unavailable,
+        Self::GatewayTimeout,
+    ];
+
     /// The HTTP status that goes with it.
     pub fn status(self) -> StatusCode {
         match self {

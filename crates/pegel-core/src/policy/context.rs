@@ -3,6 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::Per;
+use crate::limit::{Allowance, Limit, Rule, Unit};
+
+/// Starts the names of Pegel's own limits.
+pub(super) const GUARD_PREFIX: &str = "pegel.";
+
 /// The world outside a policy file. This crate does no I/O of its own.
 pub trait Surroundings {
     /// The value of an environment variable.
@@ -82,16 +88,26 @@ pub(crate) struct Context<'a> {
     folder: &'a Path,
     pub(crate) problems: Vec<Problem>,
     pub(super) files: Vec<PathBuf>,
+    pub(super) guards: Vec<(&'static str, Limit)>,
 }
 
 impl<'a> Context<'a> {
     pub(crate) fn new(folder: &'a Path, surroundings: &'a dyn Surroundings) -> Self {
-        Self { surroundings, folder, problems: Vec::new(), files: Vec::new() }
+        Self { surroundings, folder, problems: Vec::new(), files: Vec::new(), guards: Vec::new() }
     }
 
     /// Records a problem with the value at `path`.
     pub(crate) fn problem(&mut self, path: &[&str], message: impl Into<String>) -> &mut Problem {
         self.problems.push_mut(Problem::at(path, message))
+    }
+
+    /// Adds a limit of Pegel's own to `guard`. It counts a request's `cost`, and only when that guard is asked.
+    pub(crate) fn guard(&mut self, guard: &'static str, name: &str, per: Per, amount: u64, rule: Rule) {
+        let allowance = Allowance { amount, burst: matches!(rule, Rule::Bucket(_)).then_some(amount) };
+        self.guards.push((
+            guard,
+            Limit::new(&format!("{GUARD_PREFIX}{name}"), Unit::Requests, rule, allowance, per),
+        ));
     }
 
     /// Where a path in the policy leads: it is relative to the policy file.

@@ -95,7 +95,6 @@ struct ModelSection {
 }
 
 impl PricingSection {
-    #[allow(dead_code)]
     pub(crate) fn compile(self, context: &mut Context<'_>) -> Pricing {
         let currency = self.checked_currency(context);
         let exchange = self.checked_exchange(currency.as_deref(), context);
