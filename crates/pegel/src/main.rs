@@ -5,6 +5,7 @@
 
 mod cli;
 mod logging;
+mod secret;
 
 use std::process::ExitCode;
 

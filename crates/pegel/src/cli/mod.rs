@@ -1,13 +1,18 @@
 //! The command line. Each command is one file with an `Arguments` type and a `run` function.
 
 mod completions;
+mod init;
 pub(crate) mod output;
+mod schema;
+#[allow(dead_code)]
+mod table;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use pegel_core::PolicyError;
 
 use crate::logging;
 
@@ -24,13 +29,19 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented policy, with fresh keys
+    Init(init::Arguments),
+    /// Print the JSON Schema of the policy file, for editors
+    Schema,
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
 
 impl Command {
-    fn run(self, _config: &Config) -> anyhow::Result<()> {
+    fn run(self, config: &Config) -> anyhow::Result<()> {
         match self {
+            Self::Init(arguments) => init::run(&arguments, config),
+            Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }
     }
@@ -51,18 +62,21 @@ impl Config {
     }
 }
 
-/// The errors that end a command in a way of their own. Any other is printed and exits with 1.
+/// The errors that end a command in a way of their own. A `PolicyError` is printed as its report and exits
+/// with 2. Any other is printed and exits with 1.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Exit {
     /// Bad usage. Exits with 2.
     #[error("{0}")]
     Usage(String),
-    /// An invalid policy, as a finished report that is printed as it is. Exits with 2.
-    #[error("{0}")]
-    InvalidPolicy(String),
     /// The command has already printed why it failed. Exits with this code.
     #[error("the command failed")]
     Reported(u8),
+}
+
+impl Exit {
+    /// The exit code for bad usage or an invalid policy.
+    pub(crate) const USAGE: u8 = 2;
 }
 
 /// Runs the command that the program's arguments name.
@@ -71,11 +85,11 @@ pub(crate) fn run() -> ExitCode {
     // The log is written out when `_log` drops, so an error is the last thing printed.
     let outcome = logging::start(&log).and_then(|_log| command.run(&config));
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let (code, report) = match error.downcast_ref() {
-        Some(Exit::Reported(code)) => return ExitCode::from(*code),
-        Some(Exit::InvalidPolicy(report)) => (2, report.trim_end().to_owned()),
-        Some(Exit::Usage(_)) => (2, format!("error: {error:#}")),
-        None => (1, format!("error: {error:#}")),
+    let (code, report) = match (error.downcast_ref(), error.downcast_ref::<PolicyError>()) {
+        (Some(Exit::Reported(code)), _) => return ExitCode::from(*code),
+        (_, Some(error)) => (Exit::USAGE, error.render(logging::shows_colour())),
+        (Some(Exit::Usage(_)), _) => (Exit::USAGE, format!("error: {error:#}")),
+        (None, None) => (1, format!("error: {error:#}")),
     };
     _ = writeln!(io::stderr(), "{report}");
     ExitCode::from(code)

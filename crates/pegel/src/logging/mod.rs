@@ -15,6 +15,7 @@ use tracing_subscriber::layer::{Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 use queue::Queue;
+pub(crate) use text::is_visible;
 
 /// How much text may wait for a slow reader.
 const QUEUE_BYTES: usize = 1 << 20;
@@ -58,6 +59,11 @@ impl Drop for Log {
     }
 }
 
+/// Whether standard error is a terminal whose user has not turned colour off.
+pub(crate) fn shows_colour() -> bool {
+    io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
 /// Sends all later `tracing` events to standard error, through a thread of their own.
 pub(crate) fn start(settings: &Settings) -> anyhow::Result<Log> {
     let queue = Arc::new(Queue::new(QUEUE_BYTES));
@@ -66,10 +72,7 @@ pub(crate) fn start(settings: &Settings) -> anyhow::Result<Log> {
         Format::Json => {
             lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed()
         }
-        Format::Text => {
-            let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|v| v.is_empty());
-            lines.with_ansi(colour).with_target(false).fmt_fields(text::Fields).boxed()
-        }
+        Format::Text => lines.with_ansi(shows_colour()).with_target(false).fmt_fields(text::Fields).boxed(),
     };
     let level = match settings.log_level {
         Level::Off => LevelFilter::OFF,

@@ -37,7 +37,7 @@ impl Visit for Parts {
 }
 
 /// False for line breaks, terminal controls and the marks that reorder text.
-fn is_visible(character: char) -> bool {
+pub(crate) fn is_visible(character: char) -> bool {
     matches!(character, ' '..='~') || character.escape_debug().len() == 1
 }
 
