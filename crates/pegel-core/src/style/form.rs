@@ -17,11 +17,13 @@ use crate::{Reason, Span};
 /// What every style starts from.
 const BASE: &str = include_str!("built_in/base.toml");
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 6] = [
     ("standard", include_str!("built_in/standard.toml")),
     ("buckets", include_str!("built_in/buckets.toml")),
     ("plans", include_str!("built_in/plans.toml")),
     ("layers", include_str!("built_in/layers.toml")),
+    ("openai", include_str!("built_in/openai.toml")),
+    ("anthropic", include_str!("built_in/anthropic.toml")),
 ];
 
 /// Headers that frame a message, or that Pegel sets in every style.
