@@ -102,12 +102,17 @@ impl<'a> Context<'a> {
     }
 
     /// Adds a limit of Pegel's own to `guard`. It counts a request's `cost`, and only when that guard is asked.
-    pub(crate) fn guard(&mut self, guard: &'static str, name: &str, per: Per, amount: u64, rule: Rule) {
+    pub(crate) fn guard(
+        &mut self,
+        guard: &'static str,
+        name: &str,
+        per: Per,
+        amount: u64,
+        rule: Rule,
+    ) -> &mut Limit {
         let allowance = Allowance { amount, burst: matches!(rule, Rule::Bucket(_)).then_some(amount) };
-        self.guards.push((
-            guard,
-            Limit::new(&format!("{GUARD_PREFIX}{name}"), Unit::Requests, rule, allowance, per),
-        ));
+        let limit = Limit::new(&format!("{GUARD_PREFIX}{name}"), Unit::Requests, rule, allowance, per);
+        &mut self.guards.push_mut((guard, limit)).1
     }
 
     /// Where a path in the policy leads: it is relative to the policy file.

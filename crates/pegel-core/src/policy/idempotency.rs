@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Context, OneOrMany};
-use crate::{ByteSize, Route, Span, Target};
+use crate::limit::{Condition, Pattern, Rule};
+use crate::{Attribute, Auth, ByteSize, Per, Route, Span, Target};
+
+const LARGEST_STORE: ByteSize = ByteSize(1 << 40);
 
 /// Requests with the same `Idempotency-Key` run once.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -40,13 +43,19 @@ pub struct IdempotencyPolicy {
     pub keep: Span,
     /// The largest answer that is kept.
     pub max_answer: ByteSize,
-    /// What one caller's records may take.
-    pub max_per_caller: ByteSize,
-    /// What all records may take.
-    pub max_total: ByteSize,
 }
 
 impl IdempotencyPolicy {
+    /// The guard that counts the bytes of records, for as long as they are kept.
+    pub const GUARD: &str = "idempotency";
+    /// What a record takes besides its answer.
+    pub const RECORD_OVERHEAD: u64 = 256;
+
+    /// What a record may take at most.
+    pub fn largest_record(&self) -> u64 {
+        self.max_answer.0.saturating_add(Self::RECORD_OVERHEAD)
+    }
+
     /// Whether a key is honoured on this request. No spelling of an excepted route has its answer stored.
     pub fn covers(&self, target: &Target<'_>) -> bool {
         let has_match = |routes: &[Route]| routes.iter().any(|route| route.may_match(target));
@@ -66,8 +75,6 @@ impl IdempotencySection {
             required: self.required,
             keep: self.keep.unwrap_or(Span::from_seconds(24 * 3_600)),
             max_answer: self.max_answer.unwrap_or(ByteSize(1 << 20)),
-            max_per_caller: self.max_per_caller.unwrap_or(ByteSize(64 << 20)),
-            max_total: self.max_total.unwrap_or(ByteSize(1 << 30)),
         };
         for (index, route) in policy.routes.iter().flatten().enumerate() {
             if route.method().is_some_and(is_safe) {
@@ -78,12 +85,31 @@ impl IdempotencySection {
         if policy.keep < Span::from_seconds(1) {
             context.problem(&["idempotency", "keep"], "keys must be kept for at least a second");
         }
-        for (name, size) in [("max_per_caller", policy.max_per_caller), ("max_total", policy.max_total)] {
-            if size < ByteSize(1 << 10) {
-                context
-                    .problem(&["idempotency", name], "this leaves no room for a record: allow 1 KiB or more");
-            }
+        let per_caller = self.max_per_caller.unwrap_or(ByteSize(64 << 20));
+        let total = self.max_total.unwrap_or(ByteSize(1 << 30));
+        if policy.largest_record() > per_caller.0.min(total.0 / 2) {
+            let message = format!("there is no room for one answer of {}", policy.max_answer);
+            context
+                .problem(&["idempotency"], message)
+                .blame_key()
+                .help("`max_answer` must be below `max_per_caller`, and below half of `max_total`");
         }
+        if total.max(per_caller) > LARGEST_STORE {
+            context
+                .problem(&["idempotency"], format!("records may take {LARGEST_STORE} at most"))
+                .blame_key();
+        }
+        declare_guard(per_caller, total, policy.keep, context);
         policy
     }
+}
+
+fn declare_guard(per_caller: ByteSize, total: ByteSize, keep: Span, context: &mut Context<'_>) {
+    let (guard, rule) = (IdempotencyPolicy::GUARD, || Rule::Sliding(keep));
+    context.guard(guard, "idempotency-caller", Per::new([Attribute::Caller]), per_caller.0, rule());
+    context.guard(guard, "idempotency-total", Per::new([]), total.0, rule());
+    // Addresses are cheap, so anonymous callers must not be able to take all the room.
+    let is_anonymous =
+        Condition { attribute: Attribute::Auth, values: vec![Pattern::Text(Auth::Anonymous.name().into())] };
+    context.guard(guard, "idempotency-anonymous", Per::new([]), total.0 / 2, rule()).when.push(is_anonymous);
 }

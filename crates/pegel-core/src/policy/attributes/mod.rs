@@ -92,6 +92,11 @@ impl RequestAttributes {
         self.0.iter().filter(|source| !source.fields.is_empty()).map(|source| &source.attribute)
     }
 
+    /// Whether one is read from Basic credentials.
+    pub fn reads_basic(&self) -> bool {
+        self.0.iter().any(|source| source.reads_basic)
+    }
+
     /// Adds the attributes that need no body to `values`.
     ///
     /// # Errors

@@ -5,8 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{VerifiedNames, check_cookie_names, check_url};
+use crate::limit::{Rule, StatusPattern};
 use crate::policy::{Context, OneOrMany};
-use crate::{Attribute, Span};
+use crate::{Attribute, Per, Span};
 
 /// The application's own keys or opaque sessions.
 #[derive(Deserialize, JsonSchema)]
@@ -45,8 +46,11 @@ pub struct LookupPolicy {
     pub stale: Span,
     /// How long a call may take.
     pub timeout: Span,
-    /// How many unknown credentials one address may have looked up in a minute.
-    pub per_ip: u64,
+}
+
+impl LookupPolicy {
+    /// The guard that a call for an unknown credential counts on. An answer of 200 gives the count back.
+    pub const GUARD: &str = "lookup";
 }
 
 impl LookupSection {
@@ -61,6 +65,9 @@ impl LookupSection {
                 context.problem(&field(name), format!("with a `{name}` of 0 no lookup can succeed"));
             }
         }
+        let (per, rule) = (Per::new([Attribute::Ip]), Rule::Bucket(Span::from_seconds(60)));
+        let guard = context.guard(LookupPolicy::GUARD, "lookup", per, self.per_ip.unwrap_or(60), rule);
+        guard.refund.push(StatusPattern::Exactly(200));
         let renamed = verified.declare_keys(self.claims, &field("claims"), context);
         let claims = verified.0.iter().map(|attribute| {
             let entry = renamed.iter().find(|(own, _)| own == attribute).cloned();
@@ -73,7 +80,6 @@ impl LookupSection {
             cache: self.cache.unwrap_or(Span::from_seconds(60)),
             stale: self.stale.unwrap_or(Span::from_seconds(600)),
             timeout: self.timeout.unwrap_or(Span::from_seconds(2)),
-            per_ip: self.per_ip.unwrap_or(60),
         }
     }
 }
