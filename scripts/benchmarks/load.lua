@@ -3,6 +3,8 @@
 -- status, which slows wrk down and so is off in timed rounds.
 
 local requests, position, threads = {}, 0, {}
+-- Where the first request has this mark, each one that is sent gets a new number of the same length there.
+local SERIAL, serial, has_serial = "<serial>........", 0, false
 statuses = {}
 
 function setup(thread)
@@ -14,6 +16,8 @@ function init(arguments)
     for length in file:lines() do
         table.insert(requests, file:read(tonumber(length)))
     end
+    has_serial = requests[1]:find(SERIAL, 1, true) ~= nil
+    serial = os.time() % 1e6 * 1e7
     if arguments[2] == "tally" then
         function response(status)
             statuses[status] = (statuses[status] or 0) + 1
@@ -23,6 +27,10 @@ end
 
 function request()
     position = position % #requests + 1
+    if has_serial then
+        serial = serial + 1
+        return (requests[position]:gsub(SERIAL, string.format("%016.0f", serial), 1))
+    end
     return requests[position]
 end
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 WRK_SCRIPT = Path(__file__).with_name("load.lua")
+SERIAL = "<serial>........"
+"""In every request of a load, this becomes a number that no other request has."""
 
 
 class BenchError(Exception):
