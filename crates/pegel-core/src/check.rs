@@ -19,6 +19,8 @@ pub struct Check<'p> {
     pub standing: Standing,
     /// The request did not fit. A shadow limit lets it pass all the same.
     pub is_over: bool,
+    /// This request is the one that starts a lockout.
+    pub starts_lockout: bool,
 }
 
 /// What a request asks of a counter.
@@ -167,6 +169,7 @@ impl Policy {
                 terms,
                 standing: Standing { ready_at, ..Standing::default() },
                 is_over,
+                starts_lockout: false,
             });
         }
         checks

@@ -98,7 +98,14 @@ impl Held {
         self.leases.renew(lease, until);
     }
 
+    pub(super) fn reset(&mut self) {
+        self.used = self.leases.total();
+    }
+
     pub(super) fn lasts_until(&self, schedule: &Schedule, carries_debt: bool, billing_day: u8) -> Timestamp {
+        if self.used == 0 {
+            return Timestamp::EPOCH;
+        }
         let periods = if carries_debt { self.debt().div_ceil(self.amount.max(1)) } else { 0 };
         periods_later(schedule, billing_day, schedule.period(self.last, billing_day), periods)
     }

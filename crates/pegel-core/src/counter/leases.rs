@@ -17,10 +17,17 @@ pub struct Lease {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Leases {
     /// Leases and what they hold, by id.
+    #[serde(serialize_with = "expiring")]
     entries: Vec<(Lease, u64)>,
     total: u64,
     /// No lease expires before this, so most calls scan nothing.
     next_expiry: Timestamp,
+}
+
+/// Leases that never expire end with their process, so they are not worth storing.
+fn expiring<S: serde::Serializer>(entries: &[(Lease, u64)], serializer: S) -> Result<S::Ok, S::Error> {
+    let expiring = entries.iter().filter(|(lease, _)| lease.expires_at != Timestamp::NEVER);
+    expiring.collect::<Vec<_>>().serialize(serializer)
 }
 
 impl Leases {

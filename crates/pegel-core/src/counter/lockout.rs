@@ -117,6 +117,11 @@ impl Lockout {
         self.known.push(Source { id: party.id, known_until: now + KNOWN_FOR, tally });
     }
 
+    pub(super) fn reset(&mut self) {
+        self.strangers = Tally::default();
+        self.known.iter_mut().for_each(|source| source.tally = Tally::default());
+    }
+
     pub(super) fn locked_until(&self) -> Timestamp {
         self.known
             .iter()

@@ -224,12 +224,23 @@ impl Counter {
     }
 
     /// Ends the leases that never expire, as they belong to one process. What they held stays charged.
+    ///
+    /// The serde form leaves them out, so call this on a counter that was read back.
     pub fn drop_process_leases(&mut self) {
         match &mut self.0 {
             State::Held(held) => held.leases.drop_unexpiring(),
             State::Concurrent(leases) => leases.drop_unexpiring(),
             State::Slots(slots) => slots.drop_process_leases(),
             _ => {}
+        }
+    }
+
+    /// Forgives all usage. Holds of running requests stay, and so do an account's known sources.
+    pub fn reset(&mut self) {
+        match &mut self.0 {
+            State::Held(held) => held.reset(),
+            State::Lockout(lockout) => lockout.reset(),
+            _ => *self = Self::default(),
         }
     }
 

@@ -25,6 +25,7 @@ pub use attributes::RequestAttributes;
 pub(crate) use context::Context;
 pub use context::{Problem, Surroundings, closest, suggestion};
 pub use cors::{Cors, PREFLIGHT_GUARD};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use file::PolicyFile;
 pub use idempotency::IdempotencyPolicy;
 pub use identity::{
@@ -98,6 +99,21 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Reads, checks and compiles the file at `path`. With a byte-order mark it may be UTF-16.
+    ///
+    /// # Errors
+    /// The file cannot be read, or has faults.
+    pub fn load(path: &Path, surroundings: &dyn Surroundings) -> Result<Self, PolicyError> {
+        let text = surroundings.read(path).and_then(|bytes| {
+            std::io::read_to_string(
+                DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(&bytes[..]),
+            )
+        });
+        let text =
+            text.map_err(|error| PolicyError::whole_file(path, format!("cannot read the policy: {error}")))?;
+        Self::parse(&text, path, surroundings)
+    }
+
     /// Checks and compiles the text of the file at `path`. Paths in it are relative to that file.
     ///
     /// # Errors

@@ -45,6 +45,13 @@ pub struct StoreSettings {
     pub keep_ledger: Span,
 }
 
+impl StoreSettings {
+    /// Whether a running store that was opened with `earlier` is unable to follow these settings.
+    pub fn needs_restart_after(&self, earlier: &Self) -> bool {
+        self.url != earlier.url
+    }
+}
+
 /// Which store to use.
 #[derive(Clone, PartialEq, Eq)]
 pub enum StoreUrl {
