@@ -2,5 +2,6 @@
 
 pub mod body;
 mod failure;
+pub mod identity;
 
 pub use failure::Failure;
