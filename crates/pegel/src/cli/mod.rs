@@ -1,11 +1,11 @@
 //! The command line. Each command is one file with an `Arguments` type and a `run` function.
 
+mod check;
 mod completions;
 mod init;
 pub(crate) mod output;
 mod schema;
-#[allow(dead_code)]
-mod table;
+pub(crate) mod table;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -31,6 +31,8 @@ struct CommandLine {
 enum Command {
     /// Write a commented policy, with fresh keys
     Init(init::Arguments),
+    /// Validate the policy and summarise it
+    Check(check::Arguments),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -41,6 +43,7 @@ impl Command {
     fn run(self, config: &Config) -> anyhow::Result<()> {
         match self {
             Self::Init(arguments) => init::run(&arguments, config),
+            Self::Check(arguments) => check::run(&arguments, config),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }

@@ -192,6 +192,7 @@ impl Setup {
         }
         if let Ok(url) = env::var("PEGEL_TEST_STORE")
             && is_left_open("[store]", "--store")
+            && !policy.contains("store.url")
         {
             let name = self.folder.path().file_name().unwrap().to_str().unwrap();
             command.args(["--store", &url.replace("{test}", name)]);
