@@ -126,6 +126,17 @@ impl Ticket {
         self.end(None, |limit, _| (limit.rule.takes_lease() && !is_hold(limit)).then_some(Ending::Settle(0)));
     }
 
+    /// Moves the holds on tokens and money into a ticket of their own, which can end before or after the places.
+    pub fn split_holds(&mut self) -> Self {
+        let Some((limiter, receipt)) = self.0.as_deref_mut() else { return Self::default() };
+        let is_held = |charge: &mut Charge| limiter.binding().limit(charge.meter).is_some_and(is_hold);
+        if receipt.charges.iter_mut().all(is_held) {
+            return std::mem::take(self);
+        }
+        let charges = receipt.charges.extract_if(.., is_held).collect();
+        Self::new(limiter, Receipt { lease: receipt.lease, charges, entry: receipt.entry.take() })
+    }
+
     /// Ends the request with what it really used.
     pub fn settle(mut self, Settlement { usage, spend, is_measured }: Settlement) {
         let entry = self.0.as_mut().and_then(|open| open.1.entry.take());
