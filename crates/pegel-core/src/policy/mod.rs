@@ -102,7 +102,7 @@ impl Policy {
     /// Reads, checks and compiles the file at `path`. With a byte-order mark it may be UTF-16.
     ///
     /// # Errors
-    /// The file cannot be read, or has faults.
+    /// The file cannot be read, is empty, or has faults.
     pub fn load(path: &Path, surroundings: &dyn Surroundings) -> Result<Self, PolicyError> {
         let text = surroundings.read(path).and_then(|bytes| {
             std::io::read_to_string(
@@ -111,6 +111,13 @@ impl Policy {
         });
         let text =
             text.map_err(|error| PolicyError::whole_file(path, format!("cannot read the policy: {error}")))?;
+        // A failed copy or a half-done save leaves this, and it would lift every limit.
+        if text.trim().is_empty() {
+            return Err(PolicyError::whole_file(
+                path,
+                "the policy is empty; for no limits, write `[limits]`",
+            ));
+        }
         Self::parse(&text, path, surroundings)
     }
 

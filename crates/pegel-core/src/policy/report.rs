@@ -38,6 +38,7 @@ impl PolicyError {
     /// A TOML file that does not parse, or does not have the expected shape.
     pub fn from_toml(file: &Path, text: &str, error: &toml::de::Error) -> Self {
         let (message, help) = reworded(error.message());
+        let help = help.or_else(|| lookalike(text.get(error.span()?.start..)?));
         Self::new(file, text, vec![Fault { span: error.span(), message, help }])
     }
 
@@ -111,6 +112,17 @@ fn reworded(message: &str) -> (String, Option<String>) {
             (format!("unknown {kind} `{found}`"), suggestion(found, names))
         }
         _ => (message.into(), None),
+    }
+}
+
+/// Names a character at the start of `rest` that came with text from a web page or a word processor.
+fn lookalike(rest: &str) -> Option<String> {
+    match rest.chars().next()? {
+        space if space.is_whitespace() && !space.is_ascii() => {
+            Some(format!("this is U+{:04X}, which only looks like a space", u32::from(space)))
+        }
+        '‘'..='„' => Some("write straight quotes: \"".into()),
+        _ => None,
     }
 }
 

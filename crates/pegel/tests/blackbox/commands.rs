@@ -83,6 +83,20 @@ async fn an_invalid_policy_exits_with_2_and_shows_the_place() {
 }
 
 #[tokio::test]
+async fn check_names_faults_that_the_eye_misses() {
+    let unusable_key =
+        r#"identity.sessions.public_key = "-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----""#;
+    for (policy, cause) in [
+        ("\r\n", "the policy is empty"),
+        ("time_zone =\u{a0}'UTC'", "U+00A0"),
+        ("time_zone = “UTC”", "straight quotes"),
+        (unusable_key, "a key that cannot be used"),
+    ] {
+        Setup::empty().file("pegel.toml", policy).run(&["check"]).await.expect(2).expect_error(cause);
+    }
+}
+
+#[tokio::test]
 async fn a_policy_is_read_as_windows_saves_it() {
     let policy = "\u{feff}# Grüße\r\n[limits.a]\r\nrequests = 7\r\nwindow = '1m'\r\n";
     let utf16: Vec<u8> = policy.encode_utf16().flat_map(u16::to_le_bytes).collect();

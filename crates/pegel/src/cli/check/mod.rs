@@ -3,7 +3,11 @@
 mod summary;
 mod text;
 
+use std::path::Path;
+
 use clap::Args;
+use pegel_core::{Policy, PolicyError};
+use pegel_tower::identity::Identifier;
 use serde_json::json;
 use summary::Summary;
 
@@ -18,7 +22,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> {
     let file = config.path();
-    match pegel_limiter::load_policy(file) {
+    match load(file) {
         Ok(policy) => arguments.format.print(&Summary::of(&policy, file)),
         Err(error) if arguments.format.json => {
             let errors: Vec<_> =
@@ -29,4 +33,11 @@ pub(super) fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> 
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Also tries the keys in the policy, which only the code that uses them can read.
+fn load(file: &Path) -> Result<Policy, PolicyError> {
+    let policy = pegel_limiter::load_policy(file)?;
+    Identifier::check(&policy).map_err(|error| PolicyError::whole_file(file, error.to_string()))?;
+    Ok(policy)
 }

@@ -59,9 +59,9 @@ impl Setup {
         Self { upstream, folder, env, serve_args: Vec::new(), has_real_clock: false, ulimit: None }.at(START)
     }
 
-    /// A folder with this text as `pegel.toml`.
+    /// A folder with this text as `pegel.toml`. No text stands for no limits.
     pub fn policy(text: &str) -> Self {
-        Self::empty().file(POLICY_FILE, text)
+        Self::empty().file(POLICY_FILE, if text.trim().is_empty() { "# No limits." } else { text })
     }
 
     /// A folder with `buckets`, `plans` or `layers` of `examples/contracts`, and the key files there.
