@@ -1,0 +1,94 @@
+//! What a caller is told of a decision.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use pegel_core::limit::StatusPattern;
+use pegel_core::style::Ulid;
+use pegel_core::{Decision, Refusal, Request};
+use pegel_limiter::Ticket;
+
+use super::{Event, Gate};
+
+/// A decided request. The gate's observer learns of it when it is dropped, even if no answer was ever given.
+pub struct Exchange<'a> {
+    gate: &'a Gate,
+    request: &'a Request<'a>,
+    origin: Option<&'a HeaderValue>,
+    /// The decision.
+    pub decision: Decision<'a>,
+    status: Option<StatusCode>,
+    trace_id: Option<Ulid>,
+}
+
+impl<'a> Exchange<'a> {
+    /// `origin` is the request's `Origin` header.
+    #[inline]
+    pub fn new(
+        gate: &'a Gate,
+        request: &'a Request<'a>,
+        decision: Decision<'a>,
+        origin: Option<&'a HeaderValue>,
+    ) -> Self {
+        Self { gate, request, origin, decision, status: None, trace_id: None }
+    }
+
+    /// The answer to a refused request.
+    pub fn refused(&mut self) -> Response<Bytes> {
+        let trace_id = Ulid::from_parts(self.decision.now.micros() / 1_000, fastrand::u128(..));
+        let policy = self.gate.policy();
+        let mut response = policy.response.refuse(&self.decision, trace_id);
+        if let Some(origin) = self.origin {
+            policy.cors.allow(origin, response.headers_mut());
+        }
+        (self.status, self.trace_id) = (Some(response.status()), Some(trace_id));
+        self.gate.refusal_log.write(self.request, &self.decision, &policy.response, trace_id);
+        response
+    }
+
+    /// Adds the limit headers to the answer of an admitted request, after any refund that its status brings.
+    #[inline]
+    pub fn answered(&mut self, status: StatusCode, headers: &mut HeaderMap, ticket: &mut Ticket) {
+        self.status = Some(status);
+        if !ticket.is_empty() {
+            ticket.answered(status.as_u16());
+            for check in &mut self.decision.checks {
+                if StatusPattern::any_covers(&check.limit.refund, status.as_u16()) {
+                    check.standing.used = check.standing.used.saturating_sub(check.terms.cost);
+                }
+            }
+        }
+        if !self.decision.checks.is_empty() {
+            let policy = self.gate.policy();
+            policy.response.add_headers(&self.decision, status, headers);
+            if self.origin.is_some() {
+                policy.cors.expose(headers);
+            }
+        }
+    }
+
+    /// Pegel's own answer to a request that was admitted, and has no answer from upstream.
+    pub fn failed(&mut self, refusal: Refusal, ticket: &mut Ticket) -> Response<Bytes> {
+        self.decision.refusal = Some(refusal);
+        let mut response = self.refused();
+        self.decision.refusal = None;
+        self.origin = None;
+        self.answered(response.status(), response.headers_mut(), ticket);
+        response
+    }
+}
+
+impl Drop for Exchange<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(observer) = &self.gate.observer {
+            let Self { request, decision, status, trace_id, .. } = self;
+            observer.observe(&Event {
+                limiter: &self.gate.limiter,
+                request,
+                decision,
+                status: *status,
+                trace_id: *trace_id,
+            });
+        }
+    }
+}
