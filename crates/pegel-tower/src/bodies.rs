@@ -11,6 +11,8 @@ use http_body_util::{BodyExt, Full};
 use pegel_limiter::Ticket;
 use pin_project_lite::pin_project;
 
+use crate::metering::MeteredBody;
+
 /// Any error of a body.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -40,6 +42,7 @@ pin_project! {
     #[derive(Debug)]
     enum Source<B> {
         Original { #[pin] body: B },
+        Metered { body: MeteredBody<B> },
         Whole { body: Full<Bytes> },
         Boxed { body: UnsyncBoxBody<Bytes, BoxError> },
     }
@@ -50,6 +53,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Source<B> {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         match self.project() {
             Projected::Original { body } => body.poll_frame(context).map_err(Into::into),
+            Projected::Metered { body } => Pin::new(body).poll_frame(context).map_err(Into::into),
             Projected::Whole { body } => Pin::new(body).poll_frame(context).map_err(Into::into),
             Projected::Boxed { body } => Pin::new(body).poll_frame(context),
         }
@@ -59,6 +63,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Source<B> {
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Original { body } => body.is_end_stream(),
+            Self::Metered { body } => body.is_end_stream(),
             Self::Whole { body } => body.is_end_stream(),
             Self::Boxed { body } => body.is_end_stream(),
         }
@@ -68,6 +73,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Source<B> {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Original { body } => body.size_hint(),
+            Self::Metered { body } => body.size_hint(),
             Self::Whole { body } => body.size_hint(),
             Self::Boxed { body } => body.size_hint(),
         }
@@ -130,12 +136,21 @@ impl<B> Default for ResponseBody<B> {
     }
 }
 
-impl<B: Body> ResponseBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> ResponseBody<B> {
+    #[inline]
+    pub(crate) fn relayed(body: B) -> Self {
+        Self { source: Source::Original { body }, ticket: Ticket::default() }
+    }
+
+    pub(crate) fn metered(body: MeteredBody<B>) -> Self {
+        Self { source: Source::Metered { body }, ticket: Ticket::default() }
+    }
+
     /// The places of an upgraded connection last until the body is dropped, so keep it while the tunnel runs.
     #[inline]
-    pub(crate) fn relayed(body: B, ticket: Ticket, status: StatusCode) -> Self {
-        let has_ended = body.is_end_stream() && status != StatusCode::SWITCHING_PROTOCOLS;
-        Self { source: Source::Original { body }, ticket: if has_ended { Ticket::default() } else { ticket } }
+    pub(crate) fn holding(self, ticket: Ticket, status: StatusCode) -> Self {
+        let has_ended = self.is_end_stream() && status != StatusCode::SWITCHING_PROTOCOLS;
+        Self { ticket: if has_ended { Ticket::default() } else { ticket }, ..self }
     }
 }
 

@@ -64,6 +64,13 @@ impl BodyBuffers {
         Ok(BufferedBody { raw, decoded })
     }
 
+    /// Counts bytes that take the place of a body which was read.
+    pub(crate) fn adopt(&self, bytes: Vec<u8>) -> Bytes {
+        let counted = bytes.capacity() as u64;
+        self.used.fetch_add(counted, Ordering::Relaxed);
+        Bytes::from_owner(Buffer { bytes, counted, caps: self.clone() })
+    }
+
     async fn collect<B: Body>(&self, body: B) -> Result<Bytes, Refusal> {
         let mut body = pin!(body);
         let mut buffer = Buffer::new(self);

@@ -5,6 +5,7 @@ pub mod body;
 mod failure;
 mod gate;
 pub mod identity;
+mod metering;
 
 pub use bodies::{BoxError, RequestBody, ResponseBody};
 pub use failure::Failure;

@@ -122,7 +122,7 @@ impl ModelRequest {
             edits.push((self.usage_edit.clone(), "true"));
         }
         if let Some(cap) = cap {
-            let value = &*digits.format(cap);
+            let value = digits.format(cap);
             let too_high = self.caps.iter().filter(|(_, stated)| *stated > cap || *stated == 0);
             let lowered = too_high.map(|(range, _)| Edit { range: range.clone(), ..Edit::default() });
             edits.extend(lowered.chain(self.cap_edit.clone()).map(|edit| (edit, value)));

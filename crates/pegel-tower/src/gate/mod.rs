@@ -17,11 +17,12 @@ use http_body::Body;
 pub use observer::{Event, Observer};
 use pegel_core::policy::PREFLIGHT_GUARD;
 use pegel_core::{Auth, Decision, Identity, Policy, Reason, Refusal, Request, Verified};
-use pegel_limiter::{Admission, Limiter, Settlement, Ticket};
+use pegel_limiter::{Admission, Limiter, Ticket};
 use refusal_log::RefusalLog;
 
 use crate::body::BodyBuffers;
 use crate::identity::{Caller, Identifier, IdentityError};
+use crate::metering::Metering;
 use crate::{BoxError, Failure, RequestBody, ResponseBody};
 
 /// Applies one policy to HTTP requests. A reload makes a new gate.
@@ -29,6 +30,7 @@ pub struct Gate {
     limiter: Limiter,
     identifier: Identifier,
     buffers: BodyBuffers,
+    metering: Metering,
     refusal_log: Arc<RefusalLog>,
     observer: Option<Arc<dyn Observer>>,
 }
@@ -47,6 +49,7 @@ impl Gate {
         Ok(Self {
             identifier: Identifier::new(&limiter, earlier.map(|earlier| &earlier.identifier))?,
             refusal_log: earlier.map(|earlier| Arc::clone(&earlier.refusal_log)).unwrap_or_default(),
+            metering: earlier.map(|earlier| earlier.metering.clone()).unwrap_or_default(),
             observer: earlier.and_then(|earlier| earlier.observer.clone()),
             buffers,
             limiter,
@@ -111,7 +114,7 @@ impl Gate {
         }
         request.identity = caller.identity();
 
-        let mut upstream = None;
+        let (mut upstream, mut quote) = (None, None);
         let admission =
             match problem.map_or_else(|| self.screen(&head, &mut request, is_exempt || is_preflight), Err) {
                 Err(refusal) if is_exempt || is_preflight => unlimited(&self.limiter, Some(refusal)),
@@ -128,7 +131,8 @@ impl Gate {
                     } else if needs.is_empty() {
                         self.limiter.admit(&request).await
                     } else {
-                        Box::pin(self.admit_with_body(&mut head, &mut body, &mut request, &needs)).await
+                        Box::pin(self.admit_with_body(&mut head, &mut body, &mut request, &needs, &mut quote))
+                            .await
                     }
                 }
             };
@@ -143,19 +147,22 @@ impl Gate {
 
         self.identifier.strip_unverified(&mut head.headers, peer);
         replace_identity_headers(&mut head.headers, &caller);
-        match forward(http::Request::from_parts(head, body), upstream).await {
+        let forward = || forward(http::Request::from_parts(head, body), upstream);
+        let answer = match quote {
+            None => forward().await.map(|response| response.map(ResponseBody::relayed)),
+            Some(quote) => {
+                let read_on = self.policy().pricing.read_on;
+                let watched = self.metering.watch(*quote, &request, read_on, &mut ticket, forward());
+                watched.await.map(|response| response.map(ResponseBody::metered))
+            }
+        };
+        match answer {
             Ok(mut response) => {
                 let status = response.status();
                 exchange.answered(status, response.headers_mut(), &mut ticket);
-                response.map(|body| ResponseBody::relayed(body, ticket, status))
+                response.map(|body| body.holding(ticket, status))
             }
-            Err(Failure { refusal, was_sent }) => {
-                let response = exchange.failed(refusal, &mut ticket);
-                if !was_sent {
-                    ticket.settle(Settlement::nothing());
-                }
-                response.map(ResponseBody::whole)
-            }
+            Err(failure) => exchange.failed(failure.refusal, &mut ticket).map(ResponseBody::whole),
         }
     }
 

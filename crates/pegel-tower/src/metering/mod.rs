@@ -1,0 +1,40 @@
+//! Holds the worst case of a request before it is forwarded, and settles it by the answer.
+
+mod meter;
+mod quote;
+mod read_on;
+mod relay;
+
+use http::Response;
+use http_body::Body;
+use meter::Meter;
+use pegel_core::Request;
+use pegel_core::pricing::ReadOn;
+use pegel_limiter::Ticket;
+pub(crate) use quote::Quote;
+use read_on::{Allowance, Readers};
+pub(crate) use relay::MeteredBody;
+use relay::{Tab, Watched};
+
+use crate::Failure;
+
+/// What metered requests share. Clones share it too.
+#[derive(Clone, Default)]
+pub(crate) struct Metering {
+    readers: Readers,
+}
+
+impl Metering {
+    /// Takes the holds out of `ticket` and settles them by the answer, even if its client leaves.
+    pub(crate) fn watch<R: Body + Send + 'static>(
+        &self,
+        quote: Quote,
+        request: &Request<'_>,
+        bounds: ReadOn,
+        ticket: &mut Ticket,
+        answering: impl Future<Output = Result<Response<R>, Failure>> + Send + 'static,
+    ) -> Watched<R> {
+        let allowance = Allowance { readers: self.readers.clone(), caller: request.caller_name(), bounds };
+        Tab::new(Meter::new(quote), ticket.split_holds(), allowance).watch(answering)
+    }
+}
