@@ -4,6 +4,7 @@ mod bodies;
 pub mod body;
 mod failure;
 mod gate;
+pub mod grpc;
 pub mod identity;
 mod metering;
 

@@ -4,7 +4,11 @@
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod cli;
+mod gateway;
+mod listener;
 mod logging;
+mod net;
+mod proxy;
 mod secret;
 
 use std::process::ExitCode;

@@ -8,6 +8,7 @@ use pegel_core::{Decision, Refusal, Request};
 use pegel_limiter::Ticket;
 
 use super::{Event, Gate};
+use crate::grpc;
 
 /// A decided request. The gate's observer learns of it when it is dropped, even if no answer was ever given.
 pub struct Exchange<'a> {
@@ -18,6 +19,8 @@ pub struct Exchange<'a> {
     pub decision: Decision<'a>,
     status: Option<StatusCode>,
     trace_id: Option<Ulid>,
+    /// Whether Pegel's own answer must be in gRPC's terms.
+    pub(super) is_grpc: bool,
 }
 
 impl<'a> Exchange<'a> {
@@ -29,7 +32,7 @@ impl<'a> Exchange<'a> {
         decision: Decision<'a>,
         origin: Option<&'a HeaderValue>,
     ) -> Self {
-        Self { gate, request, origin, decision, status: None, trace_id: None }
+        Self { gate, request, origin, decision, status: None, trace_id: None, is_grpc: false }
     }
 
     /// The answer to a refused request.
@@ -42,6 +45,9 @@ impl<'a> Exchange<'a> {
         }
         (self.status, self.trace_id) = (Some(response.status()), Some(trace_id));
         self.gate.refusal_log.write(self.request, &self.decision, &policy.response, trace_id);
+        if self.is_grpc {
+            grpc::translate(&mut response, &policy.response.message(&self.decision).unwrap_or_default());
+        }
         response
     }
 
@@ -68,11 +74,12 @@ impl<'a> Exchange<'a> {
 
     /// Pegel's own answer to a request that was admitted, and has no answer from upstream.
     pub fn failed(&mut self, refusal: Refusal, ticket: &mut Ticket) -> Response<Bytes> {
+        let status = refusal.reason.status();
         self.decision.refusal = Some(refusal);
         let mut response = self.refused();
         self.decision.refusal = None;
         self.origin = None;
-        self.answered(response.status(), response.headers_mut(), ticket);
+        self.answered(status, response.headers_mut(), ticket);
         response
     }
 }

@@ -23,7 +23,7 @@ use refusal_log::RefusalLog;
 use crate::body::BodyBuffers;
 use crate::identity::{Caller, Identifier, IdentityError};
 use crate::metering::Metering;
-use crate::{BoxError, Failure, RequestBody, ResponseBody};
+use crate::{BoxError, Failure, RequestBody, ResponseBody, grpc};
 
 /// Applies one policy to HTTP requests. A reload makes a new gate.
 pub struct Gate {
@@ -138,6 +138,7 @@ impl Gate {
             };
         let Admission { decision, mut ticket } = admission;
         let mut exchange = Exchange::new(self, &request, decision, origin.as_ref());
+        exchange.is_grpc = grpc::is_call(head.version, &head.headers);
         if !exchange.decision.is_admitted() {
             return exchange.refused().map(ResponseBody::whole);
         }

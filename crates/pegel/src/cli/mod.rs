@@ -5,6 +5,7 @@ mod completions;
 mod init;
 pub(crate) mod output;
 mod schema;
+mod serve;
 pub(crate) mod table;
 
 use std::io::{self, Write};
@@ -29,6 +30,8 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the gateway
+    Serve(serve::Arguments),
     /// Write a commented policy, with fresh keys
     Init(init::Arguments),
     /// Validate the policy and summarise it
@@ -42,6 +45,7 @@ enum Command {
 impl Command {
     fn run(self, config: &Config) -> anyhow::Result<()> {
         match self {
+            Self::Serve(arguments) => serve::run(arguments, config),
             Self::Init(arguments) => init::run(&arguments, config),
             Self::Check(arguments) => check::run(&arguments, config),
             Self::Schema => schema::run(),

@@ -7,3 +7,4 @@ mod harness;
 
 mod commands;
 mod documentation;
+mod gateway;

@@ -52,6 +52,8 @@ struct UpstreamSection {
     connect_timeout: Option<Span>,
     /// How long it may stay silent, before its answer or within it. Default: 10m.
     read_timeout: Option<Span>,
+    /// How long an unused connection is kept: less than the upstream keeps it. Default: 4s, or 50s for HTTPS.
+    idle_timeout: Option<Span>,
 }
 
 /// A service behind the gateway.
@@ -75,6 +77,7 @@ pub struct Upstream {
     pub connect_timeout: Span,
     /// How long it may stay silent, before its answer or within it.
     pub read_timeout: Span,
+    idle_timeout: Option<Span>,
     preserve_host: Option<bool>,
 }
 
@@ -84,9 +87,19 @@ impl Upstream {
         !self.headers.is_empty()
     }
 
-    /// Whether requests to `url` keep the caller's `Host`.
-    pub fn preserves_host(&self, url: &UpstreamUrl) -> bool {
-        self.preserve_host.unwrap_or(!url.is_https() && !self.is_guarded())
+    /// Whether requests keep the caller's `Host`.
+    pub fn preserves_host(&self) -> bool {
+        self.preserve_host.unwrap_or(!self.is_remote() && !self.is_guarded())
+    }
+
+    /// How long an unused connection is kept.
+    pub fn idle_timeout(&self) -> Span {
+        // A request that meets the server's own close is lost. Node and uvicorn close after 5 s.
+        self.idle_timeout.unwrap_or(Span::from_seconds(if self.is_remote() { 50 } else { 4 }))
+    }
+
+    fn is_remote(&self) -> bool {
+        self.urls.iter().any(UpstreamUrl::is_https)
     }
 
     fn check_access(&self, target: &Target<'_>, is_identified: bool) -> Result<(), Refusal> {
@@ -251,6 +264,7 @@ impl UpstreamSection {
             connect_timeout: self.connect_timeout.unwrap_or(Span::from_seconds(5)),
             // Model providers allow ten minutes for an answer that is not streamed.
             read_timeout: self.read_timeout.unwrap_or(Span::from_seconds(600)),
+            idle_timeout: self.idle_timeout,
             preserve_host: self.preserve_host,
         }
     }

@@ -13,6 +13,7 @@ use summary::Summary;
 
 use super::output::{self, Format};
 use super::{Config, Exit};
+use crate::gateway;
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -39,5 +40,6 @@ pub(super) fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> 
 fn load(file: &Path) -> Result<Policy, PolicyError> {
     let policy = pegel_limiter::load_policy(file)?;
     Identifier::check(&policy).map_err(|error| PolicyError::whole_file(file, error.to_string()))?;
+    gateway::check_network(&policy).map_err(|error| PolicyError::whole_file(file, format!("{error:#}")))?;
     Ok(policy)
 }

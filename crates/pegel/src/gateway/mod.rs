@@ -1,0 +1,115 @@
+//! A running gateway: its start, its reloads and its orderly end.
+//!
+//! Requests run on the workers. Everything else runs on the control runtime, which calls [`Gateway::start`].
+
+mod node;
+mod relay;
+mod reload;
+mod source;
+mod watched;
+mod worker;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use node::{Node, check_network};
+use pegel_limiter::Clock;
+use relay::Relay;
+pub(crate) use source::{Overrides, Source};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use watched::Watched;
+use worker::WorkerThread;
+pub(crate) use worker::{Live, Worker, runtime};
+
+use crate::listener::{Census, Listener};
+
+/// How often a drain looks whether it is done.
+const DRAIN_PERIOD: Duration = Duration::from_millis(20);
+
+pub(crate) struct Gateway {
+    /// Where callers reach it.
+    pub(crate) address: SocketAddr,
+    node: Arc<Node>,
+    threads: Vec<WorkerThread>,
+    /// The tasks that end when the drain begins.
+    intake: Vec<JoinHandle<()>>,
+    stop: StopSignals,
+}
+
+impl Gateway {
+    /// Loads the policy, opens the store and starts to serve.
+    pub(crate) async fn start(source: Source, clock: Clock) -> anyhow::Result<Self> {
+        let (hangup, stop) = (signal(SignalKind::hangup())?, StopSignals::new()?);
+        let watched = Watched::default();
+        let policy = source.load(&watched)?;
+
+        let (node, threads) = Node::start(policy, clock).await?;
+        let listener = Listener::bind("gateway", node.live().policy().server.listen)?;
+        let address = listener.address;
+        let intake = vec![
+            listener.serve(&node, Relay)?,
+            tokio::spawn(reload::run(Arc::clone(&node), source, watched, hangup)),
+        ];
+        tokio::spawn(take_census(Arc::clone(&node)));
+        Ok(Self { address, node, threads, intake, stop })
+    }
+
+    /// Serves until SIGTERM or SIGINT, lets running requests finish, and closes the store.
+    pub(crate) async fn serve_until_stopped(self) -> anyhow::Result<()> {
+        let Self { node, threads, intake, mut stop, .. } = self;
+        stop.next().await;
+        for task in intake {
+            task.abort();
+            _ = task.await;
+        }
+        let live = node.live();
+        let timeout = live.policy().server.drain_timeout;
+        tracing::info!(connections = node.connections(), %timeout, "draining");
+        let drained = async {
+            while !node.wind_down() {
+                sleep(DRAIN_PERIOD).await;
+            }
+        };
+        let is_drained = tokio::select! {
+            outcome = tokio::time::timeout(timeout.into(), drained) => outcome.is_ok(),
+            () = stop.next() => false,
+        };
+        if !is_drained {
+            tracing::warn!(connections = node.connections(), "closing connections that are still in use");
+        }
+        for thread in threads {
+            thread.stop().await;
+        }
+        live.limiter().close().await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+async fn take_census(node: Arc<Node>) {
+    loop {
+        sleep(Census::PERIOD).await;
+        node.census.take_round(&node.live().policy().server);
+    }
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

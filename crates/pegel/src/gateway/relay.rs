@@ -1,0 +1,43 @@
+//! The gateway's own listener: the gate, with the proxy behind it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use pegel_core::{Reason, Refusal};
+use pegel_tower::ResponseBody;
+use tokio_rustls::TlsAcceptor;
+
+use super::Live;
+use crate::listener::{Client, ClientBody, Handler};
+use crate::proxy::{self, Download, Passage};
+
+pub(super) struct Relay;
+
+impl Handler for Relay {
+    type Body = ResponseBody<Download>;
+
+    fn tls(live: &Live) -> Option<&TlsAcceptor> {
+        live.tls.as_ref()
+    }
+
+    fn expects_proxy_header(live: &Live, peer: IpAddr) -> bool {
+        live.policy().server.proxy_protocol && live.policy().address.trusts(peer)
+    }
+
+    #[inline]
+    async fn handle(
+        &self,
+        mut request: Request<ClientBody>,
+        client: &Client,
+        live: &Arc<Live>,
+    ) -> Response<Self::Body> {
+        if let Err(problem) = proxy::normalise(&mut request) {
+            return live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem));
+        }
+        let passage =
+            Passage { policy: live.policy(), client, websocket: proxy::take_websocket(&mut request) };
+        let forward = |request, upstream| live.proxy.forward(request, upstream, passage);
+        live.gate.handle(request, client.ip, forward).await
+    }
+}

@@ -1,0 +1,43 @@
+//! Puts the policy in force again on SIGHUP, and when it or a file that it names has changed.
+
+use std::sync::Arc;
+
+use pegel_core::Policy;
+use tokio::signal::unix::Signal;
+
+use super::{Node, Source, Watched};
+
+pub(super) async fn run(node: Arc<Node>, source: Source, watched: Watched, mut hangup: Signal) {
+    let (source, mut watched) = (Arc::new(source), Arc::new(watched));
+    loop {
+        tokio::select! {
+            _ = hangup.recv() => {}
+            () = watched.change() => {}
+        }
+        watched = Arc::default();
+        match reload(&node, Arc::clone(&source), Arc::clone(&watched)).await {
+            Ok(()) => tracing::info!("policy reloaded"),
+            Err(error) => tracing::error!(error = format!("{error:#}"), "policy not reloaded"),
+        }
+    }
+}
+
+async fn reload(node: &Node, source: Arc<Source>, watched: Arc<Watched>) -> anyhow::Result<()> {
+    let mut policy = tokio::task::spawn_blocking(move || source.load(&watched)).await??;
+    keep_fixed_settings(node.live().policy(), &mut policy);
+    node.apply(policy).await
+}
+
+/// Sockets, threads and the store are set up once.
+fn keep_fixed_settings(old: &Policy, new: &mut Policy) {
+    keep("server.listen", &old.server.listen, &mut new.server.listen);
+    keep("server.workers", &old.server.workers, &mut new.server.workers);
+    keep("store.url", &old.store.url, &mut new.store.url);
+}
+
+fn keep<T: PartialEq + Clone>(setting: &str, old: &T, new: &mut T) {
+    if old != new {
+        tracing::warn!(setting, "this change takes effect only after a restart");
+        new.clone_from(old);
+    }
+}
