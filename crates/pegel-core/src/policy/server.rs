@@ -76,8 +76,9 @@ impl Server {
         ] {
             check_timeout(&["server", field], timeout, context);
         }
-        if !(8 << 10..=1 << 20).contains(&self.max_headers.0) {
-            context.problem(&["server", "max_headers"], "`max_headers` must be between 8 KiB and 1 MiB");
+        // More could hold more fields than a `HeaderMap` can.
+        if !(8 << 10..=512 << 10).contains(&self.max_headers.0) {
+            context.problem(&["server", "max_headers"], "`max_headers` must be between 8 KiB and 512 KiB");
         }
         if self.workers.is_some_and(|workers| workers.get() > Self::MOST_WORKERS) {
             context.problem(&["server", "workers"], format!("at most {} workers", Self::MOST_WORKERS));

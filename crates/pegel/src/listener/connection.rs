@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -21,12 +20,10 @@ use tokio_rustls::TlsAcceptor;
 
 use super::activity::{Activity, Running, Seat};
 use super::response_body::{Sending, Streams};
-use super::{Client, ClientBody, Handler, proxy_protocol};
+use super::{Client, ClientBody, Handler, LINGER, proxy_protocol};
 use crate::gateway::Worker;
 use crate::net::{BUFFER_BYTES, Socket, Stream};
 
-/// How long the rest of a refused request is read and dropped, so that closing does not destroy the answer.
-const LINGER: Duration = Duration::from_secs(5);
 const MOST_STREAMS: u32 = 256;
 
 /// What the requests of one connection share.
@@ -107,7 +104,8 @@ async fn serve_http1<H: Handler>(stream: Stream<Seat>, session: &Arc<Session<H>>
         }
         (Err(error), stream) if error.is_parse() => linger(stream, activity).await,
         (Ok(()), stream) if activity.has_unread_body.load(Relaxed) => linger(stream, activity).await,
-        _ => {}
+        (Err(error), _) => tracing::debug!(peer = %session.client.ip, ?error, "a connection broke off"),
+        (Ok(()), _) => {}
     }
     None
 }

@@ -28,13 +28,15 @@ use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 
 use crate::gateway::{Live, Node};
-use crate::net::is_out_of_files;
+use crate::net::{KEEPALIVE, is_out_of_files};
 use activity::Seat;
 
 /// The kernel lowers it to its own maximum.
 const BACKLOG: i32 = 65_535;
 /// How long accepting pauses when it cannot go on.
 const PAUSE: Duration = Duration::from_millis(10);
+/// How long the rest of a refused request is read and dropped, so that closing does not destroy the answer.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// Answers the requests of one listener.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -106,7 +108,9 @@ fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     if address.is_ipv6() {
         socket.set_only_v6(false)?;
     }
-    // Connections inherit this. Without it, the kernel queues megabytes for each client that does not read.
+    // Connections inherit these.
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    // Without this, the kernel queues megabytes for each client that does not read.
     #[cfg(target_os = "linux")]
     socket.set_tcp_notsent_lowat(2 * crate::net::BUFFER_BYTES as u32)?;
     socket.bind(&address.into())?;

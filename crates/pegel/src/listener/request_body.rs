@@ -15,6 +15,7 @@ use pegel_core::Span;
 use pegel_tower::grpc;
 use tokio::runtime::Handle;
 
+use super::LINGER;
 use super::activity::Running;
 use crate::net::Stall;
 
@@ -111,15 +112,12 @@ impl Unread {
         self.running.activity().has_unread_body.store(self.is_http1, Relaxed);
     }
 
-    /// Keeps an HTTP/1 connection usable after a refusal where that is cheap, and else marks it to be closed.
+    /// Reads and drops the rest where that is cheap, and else marks an HTTP/1 connection to be closed.
     fn discard(mut self: Box<Self>) {
         let activity = self.running.activity();
         activity.awaits_body.store(false, Relaxed);
-        if !self.is_http1 || activity.has_unread_body.load(Relaxed) {
-            return;
-        }
         let is_small = self.incoming.size_hint().exact().is_some_and(|length| length <= DISCARDED_BYTES);
-        if self.awaits_continue || !is_small {
+        if self.is_http1 && (self.awaits_continue || !is_small || activity.has_unread_body.load(Relaxed)) {
             return self.give_up();
         }
         // Usually the whole body came with the head.
@@ -127,10 +125,12 @@ impl Unread {
         if !self.incoming.is_end_stream()
             && let Ok(runtime) = Handle::try_current()
         {
+            // HTTP/2 could reset the stream at once, but curl and others then lose the answer.
+            let timeout = if self.is_http1 { self.timeout } else { LINGER };
             runtime.spawn(async move {
                 self.running.activity().awaits_body.store(true, Relaxed);
                 let rest = async { while let Some(Ok(_)) = self.incoming.frame().await {} };
-                _ = tokio::time::timeout(self.timeout, rest).await;
+                _ = tokio::time::timeout(timeout, rest).await;
                 self.running.activity().awaits_body.store(false, Relaxed);
             });
         }

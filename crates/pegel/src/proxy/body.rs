@@ -15,6 +15,7 @@ use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use pegel_tower::{BoxError, RequestBody};
+use tokio::io::{AsyncWriteExt, copy, split};
 
 use super::{headers, http1, http2};
 use crate::listener::ClientBody;
@@ -85,13 +86,19 @@ impl Download {
         if let Carrier::Http1(lease) = &mut self.carrier {
             lease.has_ended = true;
         }
-        self.carrier = Carrier::Tunnel(Box::pin(async move {
-            if let (Ok(client), Ok(upstream)) = (client.await, upstream.await) {
-                _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(upstream))
-                    .await;
-            }
-        }));
+        self.carrier = Carrier::Tunnel(Box::pin(tunnel(client, upstream)));
     }
+}
+
+/// Ends with the first side that does: WebSocket has no half-closed state, and a place is being held.
+async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) {
+    let (Ok(client), Ok(upstream)) = (client.await, upstream.await) else { return };
+    let (mut from_client, mut to_client) = split(TokioIo::new(client));
+    let (mut from_upstream, mut to_upstream) = split(TokioIo::new(upstream));
+    _ = tokio::select! {
+        _ = copy(&mut from_client, &mut to_upstream) => to_upstream.shutdown().await,
+        _ = copy(&mut from_upstream, &mut to_client) => to_client.shutdown().await,
+    };
 }
 
 impl Body for Download {

@@ -11,11 +11,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use pegel_core::policy::{Upstream, UpstreamUrl};
 use rustls::pki_types::ServerName;
+use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
-use crate::net::{Direction, Pace, Socket, Stall, Stream, is_out_of_files, tls};
+use crate::net::{Direction, KEEPALIVE, Pace, Socket, Stall, Stream, is_out_of_files, tls};
 
 /// The system's resolver does not tell a record's lifetime.
 const RECORD_LIFETIME: Duration = Duration::from_secs(10);
@@ -146,7 +147,9 @@ impl Dialer {
     async fn connect(&self, address: SocketAddr, protocol: Protocol) -> io::Result<Stream<Silence>> {
         let stall = (protocol == Protocol::Http1).then(|| Stall::new(self.read_timeout));
         let silence = Silence::new(stall, &self.sockets);
-        let socket = Socket::new(TcpStream::connect(address).await?, silence)?;
+        let tcp = TcpStream::connect(address).await?;
+        SockRef::from(&tcp).set_tcp_keepalive(&KEEPALIVE)?;
+        let socket = Socket::new(tcp, silence)?;
         let Some(tls) = &self.tls else { return Ok(Stream::Plain(socket)) };
         let connector = if protocol == Protocol::Http2 { &tls.http2 } else { &tls.http1 };
         Ok(Stream::Tls(Box::new(connector.connect(tls.name.clone(), socket).await?.into())))

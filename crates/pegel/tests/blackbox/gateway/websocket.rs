@@ -34,7 +34,6 @@ async fn a_websocket_holds_its_place_until_it_closes() {
     upstream.read_until("ping").await;
     drop(client);
     assert_eq!(upstream.read_to_end().await, "");
-    drop(upstream);
     tokio::spawn(async move { _ = puppet.accept().await.0.write(OK).await });
     eventually("a free place", async || gateway.get("/").await.status == 200).await;
 }
