@@ -32,6 +32,7 @@ class Load:
     connections: int = 64
     may_refill: bool = False
     """A used-up limit admits again now and then. A round that sees it is thrown away and run again."""
+    http2: bool = False
 
     def write(self, path: Path) -> None:
         path.write_bytes(b"".join(b"%d\n%b" % (len(each), each) for each in self.requests))

@@ -14,6 +14,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from benchmarks import h2load
 from benchmarks.load import WRK_SCRIPT, Answers, BenchError, Load
 from benchmarks.report import Result, lower_quartile, print_results
 
@@ -134,13 +135,20 @@ class Bench(ExitStack):
         server, load, requests = contender.server, contender.load, self.folder / "requests"
         load.write(requests)
         options = ["-t1", f"-c{load.connections}", f"-d{self.seconds}s", "--timeout=30s", f"-s{WRK_SCRIPT}"]
-        wrk = pinned(LOAD_CORE, ["wrk", *options, server.url, "--", requests, "tally" if tally else "-"])
+        wrk: list[str | Path] = ["wrk", *options, server.url, "--", requests, "tally" if tally else "-"]
+        log = self.folder / "h2load.log"
         processes = [server, *contender.helpers]
         for attempt in itertools.count(1):
+            command = pinned(
+                LOAD_CORE, h2load.command(server.url, load, self.seconds, log) if load.http2 else wrk
+            )
             before = [process.cpu_ns() for process in processes]
-            output = subprocess.run(wrk, stdout=subprocess.PIPE, text=True, check=True).stdout
+            output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
             spent = [process.cpu_ns() - start for process, start in zip(processes, before, strict=True)]
-            answers = Answers(**json.loads(output.splitlines()[-1]))
+            if load.http2:
+                answers = h2load.answers(log, self.seconds)
+            else:
+                answers = Answers(**json.loads(output.splitlines()[-1]))
             if answers.are_all(load.status):
                 break
             if not load.may_refill or attempt == 5:

@@ -73,7 +73,8 @@ def nginx(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
     return start_nginx(bench, "nginx", server, http=http)
 
 
-def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
+def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY, pem: str = "") -> Server:
+    """With a key and its certificate in `pem`, it serves TLS."""
     port = free_port()
     refusal = f"""status 429 content-type application/json string '{REFUSAL_BODY}' hdr Retry-After 45 \
         hdr X-RateLimit-Limit {per_minute} hdr X-RateLimit-Remaining 0 hdr X-RateLimit-Reset 1800000000"""
@@ -93,7 +94,7 @@ def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
             timeout server 1h
         {tables}
         listen gateway
-            bind 127.0.0.1:{port}
+            bind 127.0.0.1:{port} {"ssl crt tls.pem alpn h2,http/1.1" if pem else ""}
             http-request set-var(txn.caller) req.hdr(x-api-key),map_str(keys.map,anonymous)
             http-request track-sc0 var(txn.caller) table per_1m
             http-request return {refusal} if {{ sc_http_req_rate(0) gt {per_minute} }}
@@ -108,7 +109,9 @@ def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
             server api 127.0.0.1:{to.port}
 """
     files = {"haproxy.cfg": config, "keys.map": "".join(f"{key} {name}\n" for name, key in KEYS.items())}
-    return bench.start("HAProxy", ["haproxy", "-db", "-f", "haproxy.cfg"], port, files=files)
+    return bench.start(
+        "HAProxy", ["haproxy", "-db", "-f", "haproxy.cfg"], port, files=files | {"tls.pem": pem}
+    )
 
 
 def three_limits(per: str = "caller", per_minute: int = PLENTY) -> str:
