@@ -73,6 +73,11 @@ impl Activity {
         Sighting { phase, finished, moved: self.moved.load(Relaxed), waits_for_client }
     }
 
+    #[inline]
+    pub(super) fn is_last_http1_request(&self) -> bool {
+        self.has_unread_body.load(Relaxed) || (self.order.load(Relaxed) != 0 && !self.is_http2.load(Relaxed))
+    }
+
     pub(super) fn order(&self, order: Order) {
         self.order.fetch_max(order as u8, Relaxed);
         self.waker.wake();

@@ -141,7 +141,7 @@ fn respond<H: Handler>(
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response.map(|body| Sending::tunnel(body, running)));
         }
-        if session.activity.has_unread_body.load(Relaxed) {
+        if session.activity.is_last_http1_request() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response.map(|body| Sending::new(body, running)))

@@ -120,10 +120,10 @@ async fn a_setting_that_needs_a_restart_is_named() {
 async fn sigterm_lets_running_requests_finish() {
     let (mut gateway, latch) = (Gateway::start("[limits]").await, Latch::closed());
     gateway.upstream.on("/slow", Reply::ok().wait(&latch).body("done"));
+    let running = gateway.get("/slow").spawn();
+    gateway.upstream.wait_for(1).await;
     let mut idle = gateway.raw().await;
     idle.write(GET).await.read_until("\r\n\r\nok").await;
-    let running = gateway.get("/slow").spawn();
-    gateway.upstream.wait_for(2).await;
     gateway.signal("TERM").await;
     assert_eq!(idle.read_to_end().await, "");
     assert!(TcpStream::connect(gateway.address()).await.is_err());
