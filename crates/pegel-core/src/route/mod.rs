@@ -79,7 +79,10 @@ impl Route {
         self.has_method(target.method())
             && (self.covers_below || stripped.is_some() == wants_slash)
             && self.covers(stripped.unwrap_or(path), |part, decoded, _| {
-                percent_decode_str(part).eq(decoded.bytes())
+                // No client escapes these, and a backend that routes before it decodes sees another path.
+                let is_word =
+                    || decoded.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+                percent_decode_str(part).eq(decoded.bytes()) && (part.len() == decoded.len() || !is_word())
             })
     }
 
