@@ -2,6 +2,7 @@
 
 mod check;
 mod completions;
+mod demo;
 mod init;
 pub(crate) mod output;
 mod schema;
@@ -30,6 +31,8 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Try the gateway in front of a small built-in API
+    Demo(demo::Arguments),
     /// Run the gateway
     Serve(serve::Arguments),
     /// Write a commented policy, with fresh keys
@@ -45,6 +48,7 @@ enum Command {
 impl Command {
     fn run(self, config: &Config) -> anyhow::Result<()> {
         match self {
+            Self::Demo(arguments) => demo::run(&arguments),
             Self::Serve(arguments) => serve::run(arguments, config),
             Self::Init(arguments) => init::run(&arguments, config),
             Self::Check(arguments) => check::run(&arguments, config),
