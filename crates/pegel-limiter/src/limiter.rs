@@ -146,7 +146,7 @@ impl Limiter {
 
     /// Admits a request on one of Pegel's own guards, and on none of the policy's limits.
     pub async fn guard(&self, guard: &str, request: &Request<'_>) -> Admission<'_> {
-        let decision = self.prepare(self.policy().guard(guard), request);
+        let decision = self.prepare(self.policy().guard(guard, request), request);
         self.run(decision, request, Mode::ADMIT).await
     }
 

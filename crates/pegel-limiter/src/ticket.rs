@@ -162,8 +162,8 @@ impl Ticket {
         Some(receipt)
     }
 
-    /// Gives back all that it lists, as if the request had never come.
-    pub(crate) fn cancel(&mut self) {
+    /// Gives back its places, holds and refundable charges, for a request that did not run after all.
+    pub fn cancel(&mut self) {
         let entry = self.0.as_mut().and_then(|open| open.1.entry.take());
         self.end(entry.map(LedgerChange::Remove), |limit, _| Some(giving_back(limit)));
     }

@@ -5,6 +5,7 @@ pub mod body;
 mod failure;
 mod gate;
 pub mod grpc;
+mod idempotency;
 pub mod identity;
 mod metering;
 

@@ -44,7 +44,7 @@ pub use upstreams::{Upstream, UpstreamUrl, Upstreams};
 use crate::limit::Limit;
 use crate::pricing::Pricing;
 use crate::style::Style;
-use crate::{Route, Target};
+use crate::{Request, Route, Target};
 
 /// A checked and compiled policy.
 ///
@@ -160,8 +160,9 @@ impl Policy {
     }
 
     /// The limits of one of Pegel's own guards. They apply only where Pegel asks them.
-    pub fn guard(&self, name: &str) -> impl Iterator<Item = &Limit> {
-        self.guards.iter().filter(move |(own, _)| *own == name).map(|(_, limit)| limit)
+    pub fn guard(&self, name: &str, request: &Request<'_>) -> impl Iterator<Item = &Limit> {
+        let limits = self.guards.iter().filter(move |(own, _)| *own == name).map(|(_, limit)| limit);
+        limits.filter(|limit| limit.mismatch(request).is_none())
     }
 
     /// The place of a plan in `plans`.

@@ -57,17 +57,21 @@ impl<'a> Exchange<'a> {
         self.status = Some(status);
         if !ticket.is_empty() {
             ticket.answered(status.as_u16());
-            for check in &mut self.decision.checks {
-                if StatusPattern::any_covers(&check.limit.refund, status.as_u16()) {
-                    check.standing.used = check.standing.used.saturating_sub(check.terms.cost);
-                }
-            }
+            self.show_refunds(status);
         }
         if !self.decision.checks.is_empty() {
             let policy = self.gate.policy();
             policy.response.add_headers(&self.decision, status, headers);
             if self.origin.is_some() {
                 policy.cors.expose(headers);
+            }
+        }
+    }
+
+    pub(super) fn show_refunds(&mut self, status: StatusCode) {
+        for check in &mut self.decision.checks {
+            if StatusPattern::any_covers(&check.limit.refund, status.as_u16()) {
+                check.standing.used = check.standing.used.saturating_sub(check.terms.cost);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod answer;
 mod inspect;
+mod keyed;
 mod observer;
 mod refusal_log;
 
@@ -21,6 +22,7 @@ use pegel_limiter::{Admission, Limiter, Ticket};
 use refusal_log::RefusalLog;
 
 use crate::body::BodyBuffers;
+use crate::idempotency::{self, Runs};
 use crate::identity::{Caller, Identifier, IdentityError};
 use crate::metering::Metering;
 use crate::{BoxError, Failure, RequestBody, ResponseBody, grpc};
@@ -31,6 +33,7 @@ pub struct Gate {
     identifier: Identifier,
     buffers: BodyBuffers,
     metering: Metering,
+    runs: Runs,
     refusal_log: Arc<RefusalLog>,
     observer: Option<Arc<dyn Observer>>,
 }
@@ -50,6 +53,7 @@ impl Gate {
             identifier: Identifier::new(&limiter, earlier.map(|earlier| &earlier.identifier))?,
             refusal_log: earlier.map(|earlier| Arc::clone(&earlier.refusal_log)).unwrap_or_default(),
             metering: earlier.map(|earlier| earlier.metering.clone()).unwrap_or_default(),
+            runs: earlier.map(|earlier| earlier.runs.clone()).unwrap_or_default(),
             observer: earlier.and_then(|earlier| earlier.observer.clone()),
             buffers,
             limiter,
@@ -114,28 +118,32 @@ impl Gate {
         }
         request.identity = caller.identity();
 
-        let (mut upstream, mut quote) = (None, None);
-        let admission =
-            match problem.map_or_else(|| self.screen(&head, &mut request, is_exempt || is_preflight), Err) {
-                Err(refusal) if is_exempt || is_preflight => unlimited(&self.limiter, Some(refusal)),
-                Err(refusal) => Box::pin(self.refuse_early(&mut request, refusal)).await,
-                Ok(chosen) => {
-                    upstream = chosen;
-                    request.is_body_pending = true;
-                    let needs = self.policy().needs(&request);
-                    request.is_body_pending = false;
-                    if is_exempt {
-                        unlimited(&self.limiter, None)
-                    } else if is_preflight {
-                        Box::pin(self.limiter.guard(PREFLIGHT_GUARD, &request)).await
-                    } else if needs.is_empty() {
-                        self.limiter.admit(&request).await
-                    } else {
-                        Box::pin(self.admit_with_body(&mut head, &mut body, &mut request, &needs, &mut quote))
-                            .await
-                    }
+        let (mut upstream, mut quote, mut course) = (None, None, None);
+        let admission = match problem
+            .map_or_else(|| self.screen(&head, &mut request, is_exempt || is_preflight), Err)
+        {
+            Err(refusal) if is_exempt || is_preflight => unlimited(&self.limiter, Some(refusal)),
+            Err(refusal) => Box::pin(self.refuse_early(&mut request, refusal)).await,
+            Ok(chosen) => {
+                upstream = chosen;
+                request.is_body_pending = true;
+                let needs = self.policy().needs(&request);
+                request.is_body_pending = false;
+                if is_exempt {
+                    unlimited(&self.limiter, None)
+                } else if is_preflight {
+                    Box::pin(self.limiter.guard(PREFLIGHT_GUARD, &request)).await
+                } else if let Some(keys) = idempotency::applying(self.policy(), &request, &head.headers) {
+                    Box::pin(self.admit_keyed(keys, &mut head, &mut body, &mut request, &needs, &mut course))
+                        .await
+                } else if needs.is_empty() {
+                    self.limiter.admit(&request).await
+                } else {
+                    Box::pin(self.admit_with_body(&mut head, &mut body, &mut request, &needs, &mut quote))
+                        .await
                 }
-            };
+            }
+        };
         let Admission { decision, mut ticket } = admission;
         let mut exchange = Exchange::new(self, &request, decision, origin.as_ref());
         exchange.is_grpc = grpc::is_call(head.version, &head.headers);
@@ -149,11 +157,15 @@ impl Gate {
         self.identifier.strip_unverified(&mut head.headers, peer);
         replace_identity_headers(&mut head.headers, &caller);
         let forward = || forward(http::Request::from_parts(head, body), upstream);
+        if let Some(course) = course {
+            return Box::pin(self.answer_keyed(*course, &request, exchange, ticket, forward)).await;
+        }
         let answer = match quote {
             None => forward().await.map(|response| response.map(ResponseBody::relayed)),
             Some(quote) => {
                 let read_on = self.policy().pricing.read_on;
-                let watched = self.metering.watch(*quote, &request, read_on, &mut ticket, forward());
+                let watched =
+                    self.metering.watch(*quote, request.caller_name(), read_on, &mut ticket, forward());
                 watched.await.map(|response| response.map(ResponseBody::metered))
             }
         };

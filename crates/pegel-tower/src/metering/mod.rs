@@ -8,7 +8,6 @@ mod relay;
 use http::Response;
 use http_body::Body;
 use meter::Meter;
-use pegel_core::Request;
 use pegel_core::pricing::ReadOn;
 use pegel_limiter::Ticket;
 pub(crate) use quote::Quote;
@@ -29,12 +28,12 @@ impl Metering {
     pub(crate) fn watch<R: Body + Send + 'static>(
         &self,
         quote: Quote,
-        request: &Request<'_>,
+        caller: String,
         bounds: ReadOn,
         ticket: &mut Ticket,
         answering: impl Future<Output = Result<Response<R>, Failure>> + Send + 'static,
     ) -> Watched<R> {
-        let allowance = Allowance { readers: self.readers.clone(), caller: request.caller_name(), bounds };
+        let allowance = Allowance { readers: self.readers.clone(), caller, bounds };
         Tab::new(Meter::new(quote), ticket.split_holds(), allowance).watch(answering)
     }
 }

@@ -72,6 +72,7 @@ impl Gateway {
             while !node.wind_down() {
                 sleep(DRAIN_PERIOD).await;
             }
+            live.gate.idle().await;
         };
         let is_drained = tokio::select! {
             outcome = tokio::time::timeout(timeout.into(), drained) => outcome.is_ok(),
