@@ -3,20 +3,21 @@
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Response};
-use http_body::Body;
+use http_body::{Body, Frame};
+use http_body_util::StreamBody;
 use pegel_core::policy::IdempotencyPolicy;
 use pegel_core::{Needs, Request};
 use pegel_limiter::{Admission, Ticket};
 
 use super::{Exchange, Gate};
-use crate::idempotency::{Keyed, key_of};
+use crate::idempotency::{Keyed, Replay, key_of};
 use crate::metering::Quote;
 use crate::{BoxError, Failure, RequestBody, ResponseBody};
 
 /// What becomes of an admitted request that has a key.
 pub(super) enum Course {
     First(Keyed, Option<Box<Quote>>),
-    Replay(Response<Bytes>),
+    Replay(Replay),
 }
 
 impl Gate {
@@ -87,7 +88,7 @@ impl Gate {
             Course::First(keyed, quote) => (keyed, quote),
             Course::Replay(mut response) => {
                 exchange.answered(response.status(), response.headers_mut(), &mut ticket);
-                return response.map(ResponseBody::whole);
+                return response.map(replayed);
             }
         };
         let (forwarded, metering) = (forward(), self.metering.clone());
@@ -118,4 +119,12 @@ impl Gate {
             }
         }
     }
+}
+
+fn replayed<R>((body, trailers): (Bytes, HeaderMap)) -> ResponseBody<R> {
+    if trailers.is_empty() {
+        return ResponseBody::whole(body);
+    }
+    let frames = [Frame::data(body), Frame::trailers(trailers)];
+    ResponseBody::boxed(StreamBody::new(futures_util::stream::iter(frames.map(Ok))))
 }

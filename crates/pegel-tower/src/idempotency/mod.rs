@@ -7,13 +7,12 @@ mod run;
 
 use std::net::IpAddr;
 
-use bytes::Bytes;
-use http::Response;
 use http::request::Parts;
 pub(crate) use key::{applying, key_of};
 use pegel_core::policy::IdempotencyPolicy;
 use pegel_core::{Identity, Reason, Refusal, Request, Span, Subject};
 use pegel_limiter::Limiter;
+pub(crate) use record::Replay;
 use record::{Entry, TABLE};
 pub(crate) use run::Runs;
 
@@ -51,7 +50,7 @@ impl Keyed {
     }
 
     /// The answer to replay, or `None` if the key is new and there is room for its record.
-    pub(crate) async fn look_up(&self) -> Result<Option<Response<Bytes>>, Refusal> {
+    pub(crate) async fn look_up(&self) -> Result<Option<Replay>, Refusal> {
         match self.limiter.records().get(TABLE, &self.record_key).await? {
             Some(record) => {
                 Entry::decode(&record.value)?.answer(self.fingerprint, self.limiter.now()).map(Some)

@@ -1,9 +1,10 @@
 //! What the store keeps for a key, and what a repeat is told of it.
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, DATE, TRAILER, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, DATE, TRANSFER_ENCODING};
 use http::response::Parts;
-use http::{HeaderName, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use http_body::Frame;
 use pegel_core::{Reason, Refusal, Span, Subject, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ pub(super) const TABLE: &str = "idempotency";
 /// The first byte of every record. Raise it when the types below change.
 const FORMAT: u8 = 1;
 /// These describe one transfer of an answer, and a replay has its own.
-const NOT_STORED: [HeaderName; 4] = [CONTENT_LENGTH, DATE, TRAILER, TRANSFER_ENCODING];
+const NOT_STORED: [HeaderName; 3] = [CONTENT_LENGTH, DATE, TRANSFER_ENCODING];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -21,7 +22,7 @@ pub(super) struct Entry {
     pub(super) state: State,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) enum State {
     Running { lease_until: Timestamp },
     Answered(Answer),
@@ -29,33 +30,55 @@ pub(super) enum State {
     NotKept,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Answer {
     status: u16,
-    headers: Vec<(String, Vec<u8>)>,
-    pub(super) body: Vec<u8>,
-    headers_size: usize,
+    headers: Fields,
+    body: Vec<u8>,
+    trailers: Fields,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Fields(Vec<(String, Vec<u8>)>);
+
+/// A stored answer, ready to be sent.
+pub(crate) type Replay = Response<(Bytes, HeaderMap)>;
+
+impl Fields {
+    fn new(map: &HeaderMap) -> Self {
+        let stored = map.iter().filter(|(name, _)| !NOT_STORED.contains(name));
+        Self(stored.map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect())
+    }
+
+    fn into_map(self) -> Option<HeaderMap> {
+        self.0.into_iter().map(|(name, value)| Some((name.parse().ok()?, value.try_into().ok()?))).collect()
+    }
 }
 
 impl Answer {
     pub(super) fn new(head: &Parts) -> Self {
-        let stored = head.headers.iter().filter(|(name, _)| !NOT_STORED.contains(name));
-        let headers: Vec<_> =
-            stored.map(|(name, value)| (name.to_string(), value.as_bytes().to_vec())).collect();
-        let headers_size = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        Self { status: head.status.as_u16(), headers, body: Vec::new(), headers_size }
+        let (status, headers) = (head.status.as_u16(), Fields::new(&head.headers));
+        Self { status, headers, body: Vec::new(), trailers: Fields::default() }
+    }
+
+    pub(super) fn add(&mut self, frame: &Frame<Bytes>) {
+        self.body.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        if let Some(trailers) = frame.trailers_ref() {
+            self.trailers = Fields::new(trailers);
+        }
     }
 
     pub(super) fn size(&self) -> u64 {
-        (self.headers_size + self.body.len()) as u64
+        let fields = self.headers.0.iter().chain(&self.trailers.0);
+        (fields.map(|(name, value)| name.len() + value.len()).sum::<usize>() + self.body.len()) as u64
     }
 
-    fn replay(self) -> Result<Response<Bytes>, Refusal> {
-        let start = Response::builder().status(self.status);
-        let head = self.headers.into_iter().fold(start, |head, (name, value)| head.header(name, value));
-        let mut response = head.body(Bytes::from(self.body)).map_err(|_| unreadable())?;
-        response.headers_mut().insert("idempotent-replayed", http::HeaderValue::from_static("true"));
-        Ok(response)
+    fn replay(self) -> Option<Replay> {
+        let mut response = Response::new((self.body.into(), self.trailers.into_map()?));
+        *response.status_mut() = self.status.try_into().ok()?;
+        *response.headers_mut() = self.headers.into_map()?;
+        response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static("true"));
+        Some(response)
     }
 }
 
@@ -70,7 +93,7 @@ impl Entry {
     }
 
     /// What a later request with this key gets.
-    pub(super) fn answer(self, fingerprint: Subject, now: Timestamp) -> Result<Response<Bytes>, Refusal> {
+    pub(super) fn answer(self, fingerprint: Subject, now: Timestamp) -> Result<Replay, Refusal> {
         let for_good = |code, message: &'static str| Refusal {
             is_final: true,
             ..Refusal::new(Reason::Conflict, message).with_code(code)
@@ -81,7 +104,7 @@ impl Entry {
             return Err(Refusal::new(Reason::Unprocessable, message).with_code("idempotency_key_reused"));
         }
         match self.state {
-            State::Answered(answer) => answer.replay(),
+            State::Answered(answer) => answer.replay().ok_or_else(unreadable),
             State::Running { lease_until } if now < lease_until => Err(in_use()),
             State::Running { .. } | State::Unknown => Err(for_good(
                 "idempotency_outcome_unknown",
@@ -115,7 +138,7 @@ mod tests {
         let (head, ()) = Response::builder().status(201).header("a", "b").body(()).unwrap().into_parts();
         let state = State::Answered(Answer { body: b"ok".into(), ..Answer::new(&head) });
         let mut bytes = Entry { fingerprint: Subject([1, 2]), owner: 3, state }.encode();
-        assert_eq!(bytes, b"\x01\x01\x02\x03\x01\xc9\x01\x01\x01a\x01b\x02ok\x02");
+        assert_eq!(bytes, b"\x01\x01\x02\x03\x01\xc9\x01\x01\x01a\x01b\x02ok\x00");
         bytes[0] += 1;
         assert_eq!(Entry::decode(&bytes).err(), Some(unreadable()));
     }

@@ -88,8 +88,9 @@ async fn record<R: Body<Data = Bytes, Error: Into<BoxError>>>(
     client: oneshot::Sender<Outcome<R>>,
 ) {
     let (head, body) = response.into_parts();
-    let mut recording = Recording { answer: Some(Answer::new(&head)), room: claim.keyed.max_answer };
-    recording.add(&[]);
+    let room = claim.keyed.max_answer;
+    let recording =
+        Recording { answer: Some(Answer::new(&head)).filter(|answer| answer.size() <= room), room };
     if body.is_end_stream() {
         claim.finish(recording.complete()).await;
         _ = client.send(Ok(Response::from_parts(head, body)));
@@ -113,11 +114,9 @@ struct Recording {
 }
 
 impl Recording {
-    fn add(&mut self, data: &[u8]) {
-        self.answer.take_if(|answer| answer.size() + data.len() as u64 > self.room);
-        if let Some(answer) = &mut self.answer {
-            answer.body.extend_from_slice(data);
-        }
+    fn add(&mut self, frame: &Frame<Bytes>) {
+        self.answer.iter_mut().for_each(|answer| answer.add(frame));
+        self.answer.take_if(|answer| answer.size() > self.room);
     }
 
     fn complete(self) -> State {
@@ -137,7 +136,7 @@ impl Recording {
                 Some(Err(error)) => return (State::Unknown, Some(Err(error))),
                 None => return (self.complete(), None),
             };
-            self.add(frame.data_ref().map_or(&[], |data| data));
+            self.add(&frame);
             if frame.is_trailers() || body.is_end_stream() {
                 return (self.complete(), Some(Ok(frame)));
             }

@@ -28,8 +28,8 @@ use absent::Lookup;
 use absent::Sessions;
 use claims::Claims;
 use credentials::{Carrier, Credential, Credentials};
-use http::HeaderMap;
 use http::header::FORWARDED;
+use http::{HeaderMap, HeaderName};
 #[cfg(feature = "remote-identity")]
 use lookup::Lookup;
 use pegel_core::policy::Policy;
@@ -193,12 +193,18 @@ impl Identifier {
         Ok(found.map_or_else(Caller::anonymous, Caller::Found))
     }
 
-    /// Removes an auth proxy's headers from a request that did not come through one.
+    /// Removes the headers that the upstream could take for an auth proxy's, though none has set them.
     #[inline]
     pub fn strip_unverified(&self, headers: &mut HeaderMap, peer: IpAddr) {
         let policy = self.limiter.policy();
-        for (_, header) in policy.identity.proxy_headers.iter().filter(|_| !policy.address.trusts(peer)) {
-            headers.remove(header);
+        for (_, header) in &policy.identity.proxy_headers {
+            let is_trusted = policy.address.trusts(peer);
+            let is_forged =
+                |name: &&HeaderName| reads_alike(name, header) && !(is_trusted && *name == header);
+            let forged: Vec<HeaderName> = headers.keys().filter(is_forged).cloned().collect();
+            for name in forged {
+                headers.remove(name);
+            }
         }
     }
 
@@ -274,6 +280,11 @@ impl Identifier {
 
 fn is_key(caller: Option<&Verified>) -> bool {
     caller.is_some_and(|caller| caller.identity().auth() == Auth::ApiKey)
+}
+
+/// Some backends read `Remote_User` as `Remote-User`.
+fn reads_alike(one: &HeaderName, other: &HeaderName) -> bool {
+    one.as_str().split(['-', '_']).eq(other.as_str().split(['-', '_']))
 }
 
 fn is_private(address: IpAddr) -> bool {
