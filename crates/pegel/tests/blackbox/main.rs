@@ -5,6 +5,13 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod address;
 mod commands;
+mod credentials;
 mod documentation;
 mod gateway;
+mod idempotency;
+mod logins;
+mod lookup;
+mod sessions;
+mod waiting;
