@@ -6,12 +6,23 @@
 mod harness;
 
 mod address;
+mod admission;
 mod commands;
+mod contract_buckets;
+mod contract_layers;
+mod contract_plans;
 mod credentials;
 mod documentation;
+mod first_run;
 mod gateway;
 mod idempotency;
 mod logins;
 mod lookup;
+mod memory;
+mod reload;
+mod responses;
+mod routes;
 mod sessions;
+mod storage;
 mod waiting;
+mod windows;
