@@ -14,11 +14,14 @@ pub use section::{PricingSection, ReadOn};
 
 use crate::{Money, RouteTable, Target};
 
+type Models = HashMap<Box<str>, Arc<ModelPrice>>;
+
 /// The prices of a policy.
 #[derive(Clone, Debug, Default)]
 pub struct Pricing {
     currency: Option<String>,
-    models: HashMap<Box<str>, Arc<ModelPrice>>,
+    models: Models,
+    has_free_model: bool,
     routes: RouteTable<RoutePrice>,
     /// The routes without a final `/*`.
     exact_routes: RouteTable<RoutePrice>,
@@ -76,6 +79,12 @@ impl Pricing {
     pub fn route(&self, target: &Target<'_>, is_upgrade: bool) -> Option<RoutePrice> {
         let is_read = !is_upgrade && matches!(target.method(), "GET" | "HEAD" | "OPTIONS");
         dearest(&self.routes, target, is_read.then_some(RoutePrice::Flat(Money(0))))
+    }
+
+    /// Whether a request whose body is still unread may turn out to cost nothing, or to have no price.
+    pub fn may_be_free(&self, target: &Target<'_>, is_model_call: bool) -> bool {
+        let price = if is_model_call { self.endpoint_route(target) } else { self.route(target, false) };
+        price.map_or(self.has_free_model || !is_model_call, |price| price.hold() == Money(0))
     }
 
     /// The route price that replaces the model's on a model endpoint. A route that ends in `/*` never does,

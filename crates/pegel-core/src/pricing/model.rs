@@ -200,6 +200,12 @@ impl ModelPrice {
         self.cards.iter().filter(is_possible).map(cost).max().unwrap_or_default()
     }
 
+    /// Whether a call can have a hold of nothing. Every call has input.
+    pub(super) fn is_free(&self) -> bool {
+        let usage = Usage { input: 1, output: self.prices_output.into(), ..Usage::default() };
+        self.hold(&usage, Service::default()) == Money(0)
+    }
+
     /// The highest output cap, below that of `bounds`, whose hold is at most `budget`.
     pub fn affordable_output(&self, bounds: &Bounds, budget: Money) -> Option<u64> {
         let fits = |cap| {

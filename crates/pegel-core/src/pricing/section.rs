@@ -2,13 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytes;
-use hashbrown::HashMap;
 use indexmap::IndexMap;
 use rust_decimal::Decimal;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -17,7 +14,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 
 use super::model::{Card, ModelPrice, Tier};
-use super::{Pricing, RoutePrice, table};
+use super::{Models, Pricing, RoutePrice, table};
 use crate::policy::Context;
 use crate::{Money, Route, Span};
 
@@ -98,7 +95,7 @@ impl PricingSection {
     pub(crate) fn compile(self, context: &mut Context<'_>) -> Pricing {
         let currency = self.checked_currency(context);
         let exchange = self.checked_exchange(currency.as_deref(), context);
-        let mut models = HashMap::new();
+        let mut models = Models::new();
         match &self.table {
             Some(file) => models = self.with_providers(read_table(file, exchange, context), context),
             None if self.providers.is_empty() => {}
@@ -116,6 +113,7 @@ impl PricingSection {
         }
         Pricing {
             currency,
+            has_free_model: models.values().any(|price| price.is_free()),
             models,
             exact_routes: self.routes.clone().into_iter().filter(is_exact).collect(),
             routes: self.routes.into_iter().collect(),
@@ -162,13 +160,7 @@ impl PricingSection {
         found.unwrap_or(Decimal::ONE)
     }
 
-    fn with_providers(
-        &self,
-        entries: Vec<(Box<str>, ModelPrice)>,
-        context: &mut Context<'_>,
-    ) -> HashMap<Box<str>, Arc<ModelPrice>> {
-        let mut models: HashMap<_, _> =
-            entries.into_iter().map(|(name, price)| (name, Arc::new(price))).collect();
+    fn with_providers(&self, mut models: Models, context: &mut Context<'_>) -> Models {
         let mut aliases = Vec::new();
         // The table's bare Gemini names are Vertex AI's, whose paths are not the ones that Pegel meters.
         let named =
@@ -188,19 +180,16 @@ impl PricingSection {
     }
 }
 
-fn read_table(file: &Path, exchange: Decimal, context: &mut Context<'_>) -> Vec<(Box<str>, ModelPrice)> {
+fn read_table(file: &Path, exchange: Decimal, context: &mut Context<'_>) -> Models {
     let path = ["pricing", "table"];
-    let Some(bytes) = context.read(&path, file) else { return Vec::new() };
-    let mut text = String::with_capacity(bytes.len());
-    let decoded = DecodeReaderBytes::new(&bytes[..]).read_to_string(&mut text);
-    let problem = match decoded.and_then(|_| Ok(table::read(text.trim_start_matches('\u{feff}'), exchange)?))
-    {
+    let Some(bytes) = context.read(&path, file) else { return Models::new() };
+    let problem = match table::read(&bytes, exchange) {
         Ok(entries) if !entries.is_empty() => return entries,
-        Ok(_) => "it has no model with a `mode` and prices per token".to_owned(),
+        Ok(_) => "it has no model with prices per token".to_owned(),
         Err(error) => error.to_string(),
     };
     context.problem(&path, format!("{} is not a price table in LiteLLM's format: {problem}", file.display()));
-    Vec::new()
+    Models::new()
 }
 
 impl ModelSection {

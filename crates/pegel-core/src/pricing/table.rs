@@ -1,13 +1,16 @@
 //! LiteLLM's price table, read one entry at a time.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::BufReader;
+use std::sync::Arc;
 
+use encoding_rs_io::DecodeReaderBytes;
 use rust_decimal::Decimal;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::Models;
 use super::model::{Card, Class, ModelPrice, StatedRates, Tier};
 
 /// Longest first, where one begins with another.
@@ -28,8 +31,9 @@ type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
 type Stated = BTreeMap<(Tier, u64), StatedRates>;
 
 /// The models that the table prices by the token. Entries of any other kind or shape stay unpriced.
-pub(super) fn read(json: &str, exchange: Decimal) -> serde_json::Result<Vec<(Box<str>, ModelPrice)>> {
-    let mut deserializer = serde_json::Deserializer::from_str(json);
+pub(super) fn read(file: &[u8], exchange: Decimal) -> serde_json::Result<Models> {
+    let mut deserializer =
+        serde_json::Deserializer::from_reader(BufReader::new(DecodeReaderBytes::new(file)));
     let models = deserializer.deserialize_map(Entries { exchange })?;
     deserializer.end().map(|()| models)
 }
@@ -39,17 +43,17 @@ struct Entries {
 }
 
 impl<'de> Visitor<'de> for Entries {
-    type Value = Vec<(Box<str>, ModelPrice)>;
+    type Value = Models;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("an object with one entry per model")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let mut models = Vec::new();
-        while let Some((name, entry)) = entries.next_entry::<Cow<'_, str>, &RawValue>()? {
-            let price = parse(entry).and_then(|fields| model(&fields, self.exchange));
-            models.extend(price.map(|price| (name.into(), price)));
+        let mut models = Models::new();
+        while let Some((name, entry)) = entries.next_entry::<Box<str>, Box<RawValue>>()? {
+            let price = parse(&entry).and_then(|fields| model(&fields, self.exchange));
+            models.extend(price.map(|price| (name, Arc::new(price))));
         }
         Ok(models)
     }
@@ -64,7 +68,7 @@ fn model(fields: &Fields<'_>, exchange: Decimal) -> Option<ModelPrice> {
     }
     let base = stated.get(&(Tier::Standard, 0))?;
     let has = |class: Class| base[class as usize].is_some();
-    let is_by_token = match field(fields, "mode")? {
+    let is_by_token = match field(fields, "mode").unwrap_or("chat") {
         "chat" | "responses" | "completion" => has(Class::Output),
         "image_generation" => has(Class::Output) && has(Class::ImageOutput),
         mode => mode == "embedding",

@@ -5,12 +5,12 @@ use http::header::{CONTENT_ENCODING, UPGRADE};
 use http::request::Parts;
 use http_body::Body;
 use pegel_core::model::{Endpoint, ModelRequest, count_characters, count_items};
-use pegel_core::{Attribute, Needs, Refusal, Request};
+use pegel_core::{Attribute, Decision, Money, Needs, Refusal, Request};
 use pegel_limiter::{Admission, Ticket};
 
 use super::Gate;
 use crate::body::BufferedBody;
-use crate::metering::Quote;
+use crate::metering::{Quote, explain_budget};
 use crate::{BoxError, RequestBody};
 
 impl Gate {
@@ -50,13 +50,10 @@ impl Gate {
             || needs.attributes.iter().any(|attribute| **attribute != Attribute::Model);
         let (mut whole, mut model) = (None, None);
         if must_read {
-            if !body.is_end_stream() {
-                (request.is_body_pending, request.tokens) = (true, endpoint.is_some().into());
-                let decision = self.limiter.precheck(request).await;
-                if !decision.is_admitted() {
-                    return Ok((Admission { decision, ticket: Ticket::default() }, None));
-                }
-                (request.is_body_pending, request.tokens) = (false, 0);
+            if !body.is_end_stream()
+                && let Some(decision) = self.refusal_before_body(request, needs, endpoint.is_some()).await
+            {
+                return Ok((Admission { decision, ticket: Ticket::default() }, None));
             }
             let read = whole.insert(self.buffers.read(&head.headers, std::mem::take(body)).await?);
             model = self.measure(head, read, endpoint, request, needs)?;
@@ -69,8 +66,9 @@ impl Gate {
         }
         let mut admission = self.limiter.admit(request).await;
         if let Some(quote) = quote.take_if(|_| !admission.decision.is_admitted()) {
-            quote.explain(&mut admission.decision);
+            explain_budget(&mut admission.decision, Some(&quote));
         }
+        quote.iter().for_each(|quote| quote.accept_trailers(&mut head.headers));
         if let Some(whole) = whole {
             *body = RequestBody::whole(match &quote {
                 Some(quote) => quote.prepare(&mut head.headers, whole, &self.buffers),
@@ -78,6 +76,22 @@ impl Gate {
             });
         }
         Ok((admission, quote))
+    }
+
+    /// Refuses a caller who has no room for the least that the request can take.
+    async fn refusal_before_body(
+        &self,
+        request: &mut Request<'_>,
+        needs: &Needs<'_>,
+        is_model_call: bool,
+    ) -> Option<Decision<'_>> {
+        let costs_money = needs.spend && !self.policy().pricing.may_be_free(&request.target, is_model_call);
+        (request.is_body_pending, request.tokens, request.spend) =
+            (true, is_model_call.into(), Money(costs_money.into()));
+        let mut decision = self.limiter.precheck(request).await;
+        (request.is_body_pending, request.tokens, request.spend) = (false, 0, Money(0));
+        explain_budget(&mut decision, None);
+        Some(decision).filter(|decision| !decision.is_admitted())
     }
 
     /// Tells `request` what the limits need of its body.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderValue};
 use pegel_core::limit::{Limit, Unit};
 use pegel_core::model::ModelRequest;
 use pegel_core::pricing::{ModelPrice, Pricing, RoutePrice, Unbounded};
-use pegel_core::{Check, Decision, Money, Policy, Reason, Refusal, Request, Target, Timestamp, Usage};
+use pegel_core::{Check, Decision, Money, Policy, Reason, Refusal, Request, Target, Usage};
 
 use crate::body::{BodyBuffers, BufferedBody};
 
@@ -94,8 +94,10 @@ impl Quote {
         if has_budget {
             match quote.price(&policy.pricing, &request.target, is_upgrade) {
                 Err(refusal) if is_enforced => return Err(refusal),
-                // A shadow budget refuses nothing. It holds the least that can be settled.
-                Err(_) => request.spend = Money(quote.call.is_some().into()),
+                // A shadow budget refuses nothing. For a priced model it holds the least that can be settled.
+                Err(_) => {
+                    request.spend = Money(quote.call.as_ref().is_some_and(|call| call.price.is_some()).into())
+                }
                 Ok(()) => request.spend = quote.hold(),
             }
         }
@@ -130,27 +132,10 @@ impl Quote {
         }
     }
 
-    /// Words a refusal by a budget: what is unspent, and what would fit.
-    pub(crate) fn explain(&self, decision: &mut Decision<'_>) {
-        let Some(check) = decision.refuser().filter(|check| is_budget(check.limit)) else { return };
-        let money = |amount| check.limit.unit.format(amount);
-        let (standing, capacity) = (check.standing, check.terms.capacity);
-        let unspent = capacity.saturating_sub(standing.used.saturating_sub(standing.held));
-        let mut message = format!(
-            "This request may cost {}, and {} of the budget of {} is unspent.",
-            money(check.terms.cost),
-            money(unspent),
-            money(capacity)
-        );
-        if standing.held > 0 && standing.ready_at != Timestamp::NEVER {
-            message += &format!(" Running requests hold {}.", money(standing.held));
-        }
-        let left = tightest_budget(decision).unwrap_or(check).remaining();
-        if let Some(cap) = self.call.as_ref().and_then(|call| call.affordable_cap(left)) {
-            message += &format!(" An output cap of {cap} tokens would fit.");
-        }
-        if let Some(refusal) = &mut decision.refusal {
-            refusal.message = Some(message.into());
+    /// Lets an upstream that reports the cost do so in a trailer, whatever the client accepts.
+    pub(crate) fn accept_trailers(&self, headers: &mut HeaderMap) {
+        if matches!(self.route, Some(RoutePrice::Reported(_))) {
+            headers.insert(TE, HeaderValue::from_static("trailers"));
         }
     }
 
@@ -171,6 +156,28 @@ impl Quote {
         headers.remove(TRANSFER_ENCODING);
         headers.insert(CONTENT_LENGTH, changed.len().into());
         buffers.adopt(changed)
+    }
+}
+
+/// Words a refusal by a budget: what is unspent, and what would fit. An unread request has no `quote` yet.
+pub(crate) fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
+    let Some(check) = decision.refuser().filter(|check| is_budget(check.limit)) else { return };
+    let money = |amount| check.limit.unit.format(amount);
+    let (standing, capacity) = (check.standing, check.terms.capacity);
+    let unspent = capacity.saturating_sub(standing.used.saturating_sub(standing.held));
+    let mut message = format!("{} of the budget of {} is unspent.", money(unspent), money(capacity));
+    if standing.held > 0 {
+        message += &format!(" Running requests hold {}.", money(standing.held));
+    }
+    if quote.is_some() {
+        message += &format!(" This request may cost {}.", money(check.terms.cost));
+    }
+    let left = tightest_budget(decision).unwrap_or(check).remaining();
+    if let Some(cap) = quote.and_then(|quote| quote.call.as_ref()?.affordable_cap(left)) {
+        message += &format!(" An output cap of {cap} tokens would fit.");
+    }
+    if let Some(refusal) = &mut decision.refusal {
+        refusal.message = Some(message.into());
     }
 }
 

@@ -19,6 +19,7 @@ mod idempotency;
 mod logins;
 mod lookup;
 mod memory;
+mod metering;
 mod reload;
 mod responses;
 mod routes;
