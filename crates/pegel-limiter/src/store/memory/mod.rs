@@ -9,7 +9,7 @@ pub(super) use changes::Changes;
 use parking_lot::{Mutex, MutexGuard};
 use pegel_core::counter::{Counter, Ending};
 use pegel_core::limit::Rule;
-use pegel_core::{Check, Subject, Timestamp};
+use pegel_core::{Check, Span, Standing, Subject, Terms, Timestamp};
 use shard::{Cell, Shard};
 use smallvec::SmallVec;
 
@@ -23,6 +23,8 @@ pub(super) const SHARDS: usize = 256;
 const OVERFLOW_COUNTERS: u64 = 1 << 16;
 /// The records swept for each new counter. More than one, so that expiry keeps up with any rate of newcomers.
 const SWEEP_STEP: usize = 2;
+/// How long an expired counter stays while there is room. A clock that steps back into its window still finds it.
+const GRACE: Span = Span::from_seconds(60);
 
 pub(super) struct Counters {
     shards: Box<[Padded]>,
@@ -204,7 +206,7 @@ impl Counters {
         binding: &Binding,
         check: &mut Check<'_>,
         now: Timestamp,
-    ) -> pegel_core::Standing {
+    ) -> Standing {
         let meter = binding.meter(check.limit);
         let size = self.sizes[usize::from(meter)].load(Ordering::Relaxed);
         if !check.terms.is_verified && u64::from(size) >= binding.policy.store.max_subjects {
@@ -346,6 +348,12 @@ impl Counters {
 
     fn sweep_some(&self, shard: &mut Shard, count: usize, binding: &Binding, now: Timestamp) {
         shard.sweep(count, |cell| {
+            if !cell.has_expired(now) {
+                return true;
+            }
+            let size = &self.sizes[usize::from(cell.meter)];
+            let is_full = u64::from(size.load(Ordering::Relaxed)) >= binding.policy.store.max_subjects;
+            let now = if is_full { now } else { now - GRACE };
             if !cell.has_expired(now) || cell.counter.has_leases(now) {
                 return true;
             }
@@ -354,7 +362,7 @@ impl Counters {
                 cell.expire_at(cell.counter.lasts_until(rule, 1));
             }
             let is_kept = !cell.has_expired(now);
-            self.sizes[usize::from(cell.meter)].fetch_sub(u32::from(!is_kept), Ordering::Relaxed);
+            size.fetch_sub(u32::from(!is_kept), Ordering::Relaxed);
             is_kept
         });
     }
@@ -380,7 +388,7 @@ fn note_refusal(locked: &mut Locked<'_, '_>, binding: &Binding, check: &mut Chec
 }
 
 /// An expiry never moves closer, so that the disk learns of a refund before the counter is swept away.
-fn changed(cell: &mut Cell, rule: &Rule, terms: &pegel_core::Terms, money: &mut Changes) {
+fn changed(cell: &mut Cell, rule: &Rule, terms: &Terms, money: &mut Changes) {
     let earlier = Timestamp::from_seconds(cell.expires_s.into());
     cell.expire_at(cell.counter.lasts_until(rule, terms.billing_day).max(earlier));
     if let Rule::Spend(_) = rule {
