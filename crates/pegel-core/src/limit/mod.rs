@@ -133,6 +133,14 @@ impl Rule {
         }
     }
 
+    /// The periods, for the rules that count in them.
+    pub fn schedule(&self) -> Option<&Schedule> {
+        match self {
+            Self::Fixed(schedule) | Self::Tokens(schedule) | Self::Spend(schedule) => Some(schedule),
+            _ => None,
+        }
+    }
+
     /// Whether a charge is held under a lease until the request ends.
     #[inline]
     pub fn takes_lease(&self) -> bool {

@@ -14,7 +14,8 @@ use super::identity::IdentitySection;
 use super::limits::{LimitSection, PlanSection, Scope, apply_plans};
 use super::store::StoreSection;
 use super::upstreams::UpstreamsSection;
-use super::{AddressPolicy, Context, OneOrMany, Policy, Server};
+use super::webhooks::WebhooksSection;
+use super::{AddressPolicy, Admin, Context, OneOrMany, Policy, Server};
 use crate::limit::Limit;
 use crate::pricing::PricingSection;
 use crate::style::ResponseSection;
@@ -38,6 +39,7 @@ pub(super) struct PolicyFile {
     /// Budgets whose spend so far is given up, because they were removed or now count differently.
     dropped: OneOrMany<String>,
     server: Server,
+    admin: Admin,
     store: StoreSection,
     upstreams: UpstreamsSection,
     identity: IdentitySection,
@@ -50,6 +52,7 @@ pub(super) struct PolicyFile {
     cors: CorsSection,
     pricing: PricingSection,
     idempotency: Option<IdempotencySection>,
+    webhooks: WebhooksSection,
 }
 
 impl PolicyFile {
@@ -78,6 +81,7 @@ impl PolicyFile {
         let mut guards = std::mem::take(&mut context.guards);
         number(limits.iter_mut().chain(guards.iter_mut().map(|(_, guard)| guard)));
         let all: Vec<&Limit> = limits.iter().chain(guards.iter().map(|(_, guard)| guard)).collect();
+        let (admin, webhooks) = (self.admin.compile(context), self.webhooks.compile(&limits, context));
         let response = self.response.compile(&all, context)?;
         Some(Policy {
             cors: self.cors.compile(&response, &limits, context)?,
@@ -90,6 +94,8 @@ impl PolicyFile {
             time_zone,
             address,
             server,
+            admin,
+            webhooks,
             store,
             upstreams,
             identity,

@@ -1,6 +1,7 @@
 //! The policy file: its form, its checks and its compiled shape.
 
 mod address;
+mod admin;
 mod attributes;
 mod context;
 mod cors;
@@ -17,10 +18,12 @@ mod store;
 mod tests;
 mod upstreams;
 mod variables;
+mod webhooks;
 
 use std::path::{Path, PathBuf};
 
 pub use address::AddressPolicy;
+pub use admin::{Admin, Token};
 pub use attributes::RequestAttributes;
 pub(crate) use context::Context;
 pub use context::{Problem, Surroundings, closest, suggestion};
@@ -40,6 +43,7 @@ pub use server::{ListenAddress, Server, Tls, TlsPem};
 pub use store::{StoreSettings, StoreUrl};
 use toml::de::{DeTable, Deserializer};
 pub use upstreams::{Upstream, UpstreamUrl, Upstreams};
+pub use webhooks::{Webhook, Webhooks};
 
 use crate::limit::Limit;
 use crate::pricing::Pricing;
@@ -69,6 +73,10 @@ pub struct Policy {
     pub dropped: Vec<String>,
     /// `[server]`.
     pub server: Server,
+    /// `[admin]`.
+    pub admin: Admin,
+    /// `[webhooks]`.
+    pub webhooks: Webhooks,
     /// `[store]`.
     pub store: StoreSettings,
     /// `[upstreams]`.
@@ -104,6 +112,10 @@ impl Policy {
     /// # Errors
     /// The file cannot be read, is empty, or has faults.
     pub fn load(path: &Path, surroundings: &dyn Surroundings) -> Result<Self, PolicyError> {
+        Self::parse(&Self::read(path, surroundings)?, path, surroundings)
+    }
+
+    fn read(path: &Path, surroundings: &dyn Surroundings) -> Result<String, PolicyError> {
         let text = surroundings.read(path).and_then(|bytes| {
             std::io::read_to_string(
                 DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(&bytes[..]),
@@ -118,7 +130,7 @@ impl Policy {
                 "the policy is empty; for no limits, write `[limits]`",
             ));
         }
-        Self::parse(&text, path, surroundings)
+        Ok(text)
     }
 
     /// Checks and compiles the text of the file at `path`. Paths in it are relative to that file.
@@ -126,8 +138,19 @@ impl Policy {
     /// # Errors
     /// Lists what is wrong, each with its place in the file.
     pub fn parse(text: &str, path: &Path, surroundings: &dyn Surroundings) -> Result<Self, PolicyError> {
+        Self::parse_part(text, path, surroundings, |_| {})
+    }
+
+    /// Compiles what `narrow` leaves of the file.
+    fn parse_part(
+        text: &str,
+        path: &Path,
+        surroundings: &dyn Surroundings,
+        narrow: impl FnOnce(&mut DeTable<'_>),
+    ) -> Result<Self, PolicyError> {
         let unreadable = |error| PolicyError::from_toml(path, text, &error);
         let mut table = DeTable::parse(text).map_err(unreadable)?;
+        narrow(table.get_mut());
         let unset = variables::expand(table.get_mut(), surroundings);
         if !unset.is_empty() {
             return Err(PolicyError::from_problems(path, text, unset));

@@ -97,6 +97,17 @@ impl RequestAttributes {
         self.0.iter().any(|source| source.reads_basic)
     }
 
+    /// The value that a request would have if it gave `text` for `attribute`: folded, where the policy says so.
+    ///
+    /// # Errors
+    /// A request that gave this would be refused.
+    pub fn value_of(&self, attribute: &Attribute, text: &str) -> Result<CompactString, Refusal> {
+        let Some(source) = self.0.iter().find(|source| source.attribute == *attribute) else {
+            return Ok(text.into());
+        };
+        Reading::of_headers(source, &HeaderMap::new())?.normalised(text.as_bytes())
+    }
+
     /// Adds the attributes that need no body to `values`.
     ///
     /// # Errors

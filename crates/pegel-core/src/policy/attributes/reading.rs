@@ -85,7 +85,7 @@ impl<'s> Reading<'s> {
         Ok(())
     }
 
-    fn normalised(&self, value: &[u8]) -> Result<CompactString, Refusal> {
+    pub(super) fn normalised(&self, value: &[u8]) -> Result<CompactString, Refusal> {
         let text = str::from_utf8(value).map_err(|_| self.unreadable("it is not UTF-8"))?;
         let text = if self.source.folds { text.trim_matches(is_padding) } else { text };
         if text.len() > LONGEST_VALUE {
