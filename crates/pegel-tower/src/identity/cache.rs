@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use pegel_core::policy::{KeyDigest, key_digest};
+use pegel_core::policy::KeyDigest;
 
 use super::credentials::{Carrier, Credential};
 
@@ -14,7 +14,7 @@ pub(super) struct CacheKey(KeyDigest, Carrier);
 
 impl CacheKey {
     pub(super) fn of(credential: &Credential<'_>) -> Self {
-        Self(key_digest(credential.text), credential.carrier)
+        Self(credential.digest, credential.carrier)
     }
 }
 
@@ -76,8 +76,7 @@ mod tests {
 
     #[test]
     fn a_flood_is_bounded_and_spares_what_is_in_use() {
-        let key =
-            |number: u32| CacheKey::of(&Credential { carrier: Carrier::Bearer, text: &number.to_le_bytes() });
+        let key = |number: u32| CacheKey::of(&Credential::new(Carrier::Bearer, &number.to_le_bytes()));
         let cache = Cache::new(256);
         cache.set(key(0), Some(0));
         for number in 1..5_000 {

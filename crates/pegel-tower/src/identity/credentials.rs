@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use http::header::{AUTHORIZATION, COOKIE};
 use http::{HeaderMap, HeaderName, HeaderValue};
-use pegel_core::policy::{IdentityPolicy, Policy};
+use pegel_core::policy::{IdentityPolicy, KeyDigest, Policy, key_digest};
 use pegel_core::{Reason, Refusal};
 use smallvec::SmallVec;
 
@@ -27,9 +27,19 @@ pub(super) enum Carrier {
 pub(super) struct Credential<'h> {
     pub(super) carrier: Carrier,
     pub(super) text: &'h [u8],
+    /// Finds it among the keys and in the caches.
+    pub(super) digest: KeyDigest,
 }
 
-impl Credential<'_> {
+impl<'h> Credential<'h> {
+    pub(super) fn new(carrier: Carrier, text: &'h [u8]) -> Self {
+        Self { carrier, text, digest: key_digest(text) }
+    }
+
+    pub(super) fn may_be_key(&self) -> bool {
+        matches!(self.carrier, Carrier::KeyHeader | Carrier::Bearer)
+    }
+
     pub(super) fn may_be_token(&self) -> bool {
         matches!(self.carrier, Carrier::Bearer | Carrier::SessionCookie) && self.text.contains(&b'.')
     }
@@ -43,7 +53,7 @@ impl Credential<'_> {
     }
 }
 
-pub(super) struct Credentials<'h>(SmallVec<[Credential<'h>; 4]>);
+pub(super) struct Credentials<'h>(SmallVec<[Credential<'h>; 2]>);
 
 impl<'h> Credentials<'h> {
     pub(super) fn of(
@@ -83,7 +93,7 @@ impl<'h> Credentials<'h> {
             let message = format!("The request has more than {MOST_CREDENTIALS} credentials.");
             return Err(Refusal::new(Reason::BadRequest, message));
         }
-        self.0.extend((!text.is_empty()).then_some(Credential { carrier, text }));
+        self.0.extend((!text.is_empty()).then(|| Credential::new(carrier, text)));
         Ok(())
     }
 }

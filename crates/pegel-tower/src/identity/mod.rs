@@ -32,7 +32,7 @@ use http::header::FORWARDED;
 use http::{HeaderMap, HeaderName};
 #[cfg(feature = "remote-identity")]
 use lookup::Lookup;
-use pegel_core::policy::Policy;
+use pegel_core::policy::{KeyDigest, Policy, key_digest};
 use pegel_core::{Auth, Reason, Refusal, Verified};
 use pegel_limiter::Limiter;
 #[cfg(feature = "jwt")]
@@ -181,15 +181,20 @@ impl Identifier {
         ip: IpAddr,
     ) -> Result<Caller<'_>, Refusal> {
         let policy = &self.limiter.policy().identity;
-        if let Some(holder) = credentials::keys(headers, &policy.key_header).find_map(|key| self.holder(key))
-        {
-            return Ok(holder);
-        }
         if self.sessions.is_none() && self.lookup.is_none() && policy.proxy_headers.is_empty() {
-            return Ok(Caller::anonymous());
+            let mut keys = credentials::keys(headers, &policy.key_header);
+            return Ok(keys.find_map(|key| self.holder(&key_digest(key))).unwrap_or_else(Caller::anonymous));
         }
-        // Boxed, so that the state of these steps does not enlarge the future of every request.
-        let found = Box::pin(self.identify_without_key(headers, peer, ip)).await?;
+        let found = {
+            let credentials = Credentials::of(headers, self.limiter.policy(), &self.cookies)?;
+            let mut keys = credentials.iter().filter(|credential| credential.may_be_key());
+            if let Some(holder) = keys.find_map(|key| self.holder(&key.digest)) {
+                return Ok(holder);
+            }
+            // Boxed, so that the state of these steps does not enlarge the future of every request.
+            Box::pin(self.best_of(self.vouched_for(headers, peer)?, credentials, ip))
+        }
+        .await?;
         Ok(found.map_or_else(Caller::anonymous, Caller::Found))
     }
 
@@ -209,20 +214,18 @@ impl Identifier {
     }
 
     #[inline]
-    fn holder(&self, key: &[u8]) -> Option<Caller<'_>> {
-        let digest = pegel_core::policy::key_digest(key);
-        let listed = self.limiter.policy().identity.keys.get(&digest).map(Caller::Listed);
-        listed.or_else(|| self.limiter.stored_key(&digest).map(Caller::Found))
+    fn holder(&self, digest: &KeyDigest) -> Option<Caller<'_>> {
+        let listed = self.limiter.policy().identity.keys.get(digest).map(Caller::Listed);
+        listed.or_else(|| self.limiter.stored_key(digest).map(Caller::Found))
     }
 
-    async fn identify_without_key(
+    /// The highest in rank of `best` and the holders of tokens and of the application's own credentials.
+    async fn best_of(
         &self,
-        headers: &HeaderMap,
-        peer: IpAddr,
+        mut best: Option<Arc<Verified>>,
+        credentials: Credentials<'_>,
         ip: IpAddr,
     ) -> Result<Option<Arc<Verified>>, Refusal> {
-        let mut best = self.vouched_for(headers, peer)?;
-        let credentials = Credentials::of(headers, self.limiter.policy(), &self.cookies)?;
         let now = self.limiter.now();
         let mut unknown = SmallVec::<[&Credential<'_>; 2]>::new();
         for credential in credentials.iter() {
