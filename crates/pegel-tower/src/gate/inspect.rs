@@ -106,9 +106,13 @@ impl Gate {
         let decoded = &body.decoded[..];
         request.bytes = body.raw.len().max(decoded.len()) as u64;
         let attributes = &self.policy().attributes;
-        if attributes.in_body().any(|attribute| needs.attributes.contains(&attribute)) {
-            attributes.from_body(&head.headers, head.uri.query(), decoded, &mut request.attributes)?;
-        }
+        attributes.from_body(
+            &needs.attributes,
+            &head.headers,
+            head.uri.query(),
+            decoded,
+            &mut request.attributes,
+        )?;
         for field in &needs.items {
             request.items.push(((*field).into(), count_items(decoded, field)?));
         }

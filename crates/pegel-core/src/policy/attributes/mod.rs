@@ -124,18 +124,20 @@ impl RequestAttributes {
         Ok(())
     }
 
-    /// Adds the other attributes to `values`. `body` is free of its `Content-Encoding`.
+    /// Adds those of the other attributes that are `wanted` to `values`. `body` is free of its `Content-Encoding`.
     ///
     /// # Errors
     /// The request gives one twice, or a backend could find one in it that Pegel cannot.
     pub fn from_body(
         &self,
+        wanted: &[&Attribute],
         headers: &HeaderMap,
         query: Option<&str>,
         body: &[u8],
         values: &mut impl Extend<(Attribute, CompactString)>,
     ) -> Result<(), Refusal> {
-        for source in self.0.iter().filter(|source| !source.fields.is_empty()) {
+        let in_body = self.0.iter().filter(|source| !source.fields.is_empty());
+        for source in in_body.filter(|source| wanted.contains(&&source.attribute)) {
             let mut reading = Reading::of_headers(source, headers)?;
             body::read(&mut reading, headers, query.unwrap_or_default(), body)?;
             values.extend(reading.finish());

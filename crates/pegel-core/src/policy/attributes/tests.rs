@@ -22,7 +22,9 @@ fn read(section: &str, headers: &[(&str, &str)], query: &str, body: &[u8]) -> Re
     let mut values = Vec::new();
     attributes
         .from_headers(&headers, &mut values)
-        .and_then(|()| attributes.from_body(&headers, Some(query), body, &mut values))
+        .and_then(|()| {
+            attributes.from_body(&[&Attribute::named("account")], &headers, Some(query), body, &mut values)
+        })
         .map_err(|refusal| refusal.reason.status().as_u16())?;
     Ok(values.pop().map(|(_, value)| value.into()))
 }
@@ -143,6 +145,12 @@ fn the_query_and_basic_credentials_name_the_account_too() {
     assert_eq!(read(LOGIN, &[("authorization", "Basic QW5u!OnB3")], "", b""), Err(400));
     assert_eq!(read("account = { body = 'email', basic = false }", &basic, "", b""), Ok(None));
     assert_eq!(read("client = { basic = true }", &basic, "", b""), Ok(Some("Ann".into())));
+}
+
+#[test]
+fn a_body_is_not_judged_by_an_attribute_that_no_limit_wants() {
+    let section = "account = { body = 'email' }\ntenant = { body = 'tenant' }";
+    assert_eq!(read(section, &[], "", b"email=ann&tenant=a&tenant=b"), Ok(Some("ann".into())));
 }
 
 #[test]
