@@ -78,6 +78,7 @@ impl PolicyFile {
             body_attributes: attributes.in_body().cloned().chain([Attribute::Model]).collect(),
         };
         let mut limits = limits(self.limits, &self.plans, &scope, context)?;
+        identity.check_spellings(&limits, context);
         let mut guards = std::mem::take(&mut context.guards);
         number(limits.iter_mut().chain(guards.iter_mut().map(|(_, guard)| guard)));
         let all: Vec<&Limit> = limits.iter().chain(guards.iter().map(|(_, guard)| guard)).collect();

@@ -1,5 +1,6 @@
 //! Reads the keys file, as people and spreadsheets save it. No message quotes a key.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::path::Path;
 
@@ -7,6 +8,7 @@ use compact_str::CompactString;
 use csv::{ReaderBuilder, StringRecord};
 use encoding_rs_io::DecodeReaderBytes;
 use hashbrown::HashMap;
+use unicode_normalization::UnicodeNormalization;
 
 use super::keys::{KeyDigest, KeyTable, key_digest};
 use super::plan_named;
@@ -107,6 +109,22 @@ fn cell(text: &str) -> &str {
     text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
 }
 
+/// Values that look alike must count alike, whichever keyboard or system wrote them.
+fn plain(text: &str) -> Result<Cow<'_, str>, Fault> {
+    if text.contains(char::is_control) {
+        return Err("a value has a line break or another control character".to_owned().into());
+    }
+    if text.is_ascii() {
+        return Ok(text.into());
+    }
+    let narrow = |c: char| match c {
+        '！'..='～' => char::from((c as u32 - '！' as u32) as u8 + b'!'),
+        _ if c.is_whitespace() => ' ',
+        _ => c,
+    };
+    Ok(text.nfc().map(narrow).collect())
+}
+
 fn column_name(title: &str) -> String {
     cell(title).to_lowercase().replace([' ', '-'], "_")
 }
@@ -184,14 +202,14 @@ impl Keys<'_> {
             return Err(Fault::new("this row has more values than the header has columns", help));
         }
         let digest = digest(value(self.columns.key), value(self.columns.digest))?;
-        let id = value(Some(self.columns.id));
+        let id = &*plain(value(Some(self.columns.id)))?;
         if id.is_empty() {
             return Err("this row has no `id`".to_owned().into());
         }
         let mut identity = Identity::default().with("key", id);
         for (index, attribute) in &self.columns.attributes {
-            let text = self.checked(attribute, value(Some(*index)))?;
-            identity = identity.with(attribute.name(), text);
+            let text = plain(value(Some(*index)))?;
+            identity = identity.with(attribute.name(), self.checked(attribute, &text)?);
         }
         if let Some(first) = self.lines.insert(id.into(), line) {
             return Err(format!("this row has the same `id` as line {first}").into());

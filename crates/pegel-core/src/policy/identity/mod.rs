@@ -21,6 +21,7 @@ pub use sessions::{SessionPolicy, SigningKeys};
 use super::header_name::Header;
 use super::{AddressPolicy, Context, closest};
 use crate::Attribute;
+use crate::limit::{Condition, Limit, Pattern};
 
 /// How callers are recognised.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -71,6 +72,33 @@ impl IdentityPolicy {
     pub fn credential_headers(&self) -> impl Iterator<Item = HeaderName> {
         let own = self.proxy_headers.iter().map(|(_, header)| header).chain([&self.key_header]);
         [AUTHORIZATION, COOKIE].into_iter().chain(own.cloned())
+    }
+
+    /// A key whose `kind` is `API` would silently escape a limit for `api`.
+    pub(crate) fn check_spellings(&self, limits: &[Limit], context: &mut Context<'_>) {
+        for limit in limits {
+            let conditions = limit.when.iter().chain(&limit.unless);
+            for Condition { attribute, values } in conditions {
+                let texts = || {
+                    values.iter().filter_map(|value| match value {
+                        Pattern::Text(text) => Some(text.as_str()),
+                        _ => None,
+                    })
+                };
+                let slip = self.keys.identities().find_map(|identity| {
+                    let own = identity.value(attribute).filter(|own| texts().all(|text| text != *own))?;
+                    let meant = texts().find(|text| text.eq_ignore_ascii_case(own))?;
+                    Some((identity.get("key")?, own, meant))
+                });
+                if let Some((id, own, meant)) = slip {
+                    let message = format!(
+                        "the key `{id}` has the {attribute} {own:?}, but the limit `{}` names {meant:?}",
+                        limit.name
+                    );
+                    context.problem(&["identity", "keys", "file"], message).help("spell both alike");
+                }
+            }
+        }
     }
 }
 

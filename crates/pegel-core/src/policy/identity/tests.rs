@@ -125,3 +125,21 @@ fn unsafe_or_unclear_sections_are_refused() {
         assert!(message.contains(expected), "{section}: {message}");
     }
 }
+
+#[test]
+fn values_that_look_alike_are_alike() {
+    let table = keys("id,key,user,kind\nk1,s3cret,Zoe\u{308}\u{a0}M,ａｐｉ").unwrap();
+    let expected = Identity::from_iter([("key", "k1"), ("user", "Zoë M"), ("kind", "api")]);
+    assert_eq!(table.identities().next(), Some(&expected));
+    assert!(keys("id,key,user\nk1,s3cret,u1\0").unwrap_err().contains("control character"));
+}
+
+#[test]
+fn a_value_in_another_case_than_a_limit_names_is_an_error() {
+    let policy = "identity = { attributes = ['kind'], keys.file = 'keys.csv' }
+        limits.a = { concurrent = 1, when = { kind = 'api' } }";
+    let parse = |file: &[u8]| crate::Policy::parse(policy, Path::new("pegel.toml"), &File(file));
+    assert!(parse(b"id,key,kind\nk1,a,api\nk2,b,web").is_ok());
+    let report = parse(b"id,key,kind\nk1,a,api\nk2,b,API").unwrap_err().to_string();
+    assert!(report.contains("the key `k2` has the kind \"API\""), "{report}");
+}
