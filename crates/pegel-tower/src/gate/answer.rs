@@ -59,6 +59,10 @@ impl<'a> Exchange<'a> {
             ticket.answered(status.as_u16());
             self.show_refunds(status);
         }
+        // The request was admitted, so only a shadow limit can be over.
+        for check in self.decision.checks.iter().filter(|check| check.is_over) {
+            self.gate.refusal_log.write_shadow(self.request, &check.limit.name, self.decision.now);
+        }
         if !self.decision.checks.is_empty() {
             let policy = self.gate.policy();
             policy.response.add_headers(&self.decision, status, headers);

@@ -98,7 +98,15 @@ pub(crate) fn run() -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     let (code, report) = match (error.downcast_ref(), error.downcast_ref::<PolicyError>()) {
         (Some(Exit::Reported(code)), _) => return ExitCode::from(*code),
-        (_, Some(error)) => (Exit::USAGE, error.render(logging::shows_colour())),
+        (_, Some(error)) => {
+            let is_absent = config.path().try_exists().is_ok_and(|exists| !exists);
+            let help = if is_absent {
+                "\n\n`pegel init` writes a policy, and `--config FILE` names one."
+            } else {
+                ""
+            };
+            (Exit::USAGE, error.render(logging::shows_colour()) + help)
+        }
         (Some(Exit::Usage(_)), _) => (Exit::USAGE, format!("error: {error:#}")),
         (None, None) => (1, format!("error: {error:#}")),
     };

@@ -193,7 +193,7 @@ async fn a_limit_can_count_what_another_refuses() {
 }
 
 #[tokio::test]
-async fn a_shadow_limit_refuses_nobody_and_callers_do_not_see_it() {
+async fn a_shadow_limit_shows_in_the_log_and_not_to_callers() {
     let gateway = Gateway::start(
         "limits.trial = { requests = 1, window = '1m', shadow = true }
          limits.real = { requests = 3, window = '1m' }",
@@ -205,6 +205,9 @@ async fn a_shadow_limit_refuses_nobody_and_callers_do_not_see_it() {
         assert!(!format!("{:?}", answer.headers).contains("trial"));
     }
     gateway.get("/").await.expect(429).expect_header("x-ratelimit-limit", 3);
+    gateway.wait_for_log("pegel::refusal").await;
+    let noted = gateway.log().into_iter().filter(|event| event["message"] == "would have been refused");
+    assert_eq!(noted.map(|event| event["limit"].clone()).collect::<Vec<_>>(), ["trial", "trial"]);
 }
 
 #[tokio::test]

@@ -79,7 +79,7 @@ async fn an_invalid_policy_exits_with_2_and_shows_the_place() {
     let report =
         setup.clone().env("PEGEL_CONFIG", "other.toml").run(&["check", "--json"]).await.expect(2).json();
     assert_eq!((&report["valid"], &report["errors"][0]["line"]), (&json!(false), &json!(4)));
-    setup.run(&["check"]).await.expect(2).expect_error("pegel.toml");
+    setup.run(&["check"]).await.expect(2).expect_error("pegel.toml").expect_error("`pegel init`");
 }
 
 #[tokio::test]
