@@ -18,6 +18,10 @@ impl Surroundings for Machine {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         std::fs::read(path)
     }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn io::Read>> {
+        Ok(Box::new(std::fs::File::open(path)?))
+    }
 }
 
 /// Reads, checks and compiles a policy file.

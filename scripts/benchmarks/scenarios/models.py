@@ -128,18 +128,11 @@ def median_delay_us(provider: socket.socket, client: socket.socket) -> float:
 def event_delay(bench: Bench) -> list[Target]:
     """The time that a streamed event takes longer than on a direct connection"""
     provider = Provider(bench)
-    ways = [
-        provider.server,
-        servers.pegel(bench, provider.server, POLICY),
-        servers.haproxy(bench, provider.server),
-    ]
+    ways = [provider.server, servers.pegel(bench, provider.server, POLICY)]
     ends = [provider.open_stream(way, servers.KEYS["k0"]) for way in ways]
     rounds = [[median_delay_us(*pair) for pair in ends] for _ in range(bench.rounds)]
-    direct, pegel, haproxy = map(lower_quartile, zip(*rounds, strict=True))
-    return [
-        Target("Delay added to a streamed event", pegel - direct, " µs"),
-        Target("The same for HAProxy", haproxy - direct, " µs"),
-    ]
+    direct, pegel = map(lower_quartile, zip(*rounds, strict=True))
+    return [Target("Delay added to a streamed event", pegel - direct, " µs")]
 
 
 @scenario

@@ -15,6 +15,10 @@ pub trait Surroundings {
     fn variable(&self, name: &str) -> Option<String>;
     /// The bytes of a file.
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
+    /// A file that is too large to keep in memory for nothing.
+    fn open(&self, path: &Path) -> io::Result<Box<dyn io::Read>> {
+        Ok(Box::new(io::Cursor::new(self.read(path)?)))
+    }
 }
 
 /// No variables and no files: for a policy that stands alone.
@@ -122,11 +126,20 @@ impl<'a> Context<'a> {
 
     /// Reads the file that the value at `path` names. A change to it reloads the policy.
     pub(crate) fn read(&mut self, path: &[&str], file: &Path) -> Option<Vec<u8>> {
+        self.read_with(path, file, Surroundings::read)
+    }
+
+    /// The same, by any way of reading.
+    pub(crate) fn read_with<T>(
+        &mut self,
+        path: &[&str],
+        file: &Path,
+        read: fn(&(dyn Surroundings + 'a), &Path) -> io::Result<T>,
+    ) -> Option<T> {
         let file = self.resolve(file);
-        let bytes = self.surroundings.read(&file);
-        let bytes =
-            bytes.map_err(|error| _ = self.problem(path, format!("cannot read {}: {error}", file.display())));
+        let content = read(self.surroundings, &file)
+            .map_err(|error| _ = self.problem(path, format!("cannot read {}: {error}", file.display())));
         self.files.push(file);
-        bytes.ok()
+        content.ok()
     }
 }

@@ -47,6 +47,7 @@ impl Tier {
         let names = [
             ("default", Self::Standard),
             ("auto", Self::Standard),
+            ("unspecified", Self::Standard),
             ("standard", Self::Standard),
             ("standard_only", Self::Standard),
             ("scale", Self::Standard),

@@ -15,7 +15,7 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 
 use super::model::{Card, ModelPrice, Tier};
 use super::{Models, Pricing, RoutePrice, table};
-use crate::policy::Context;
+use crate::policy::{Context, Surroundings};
 use crate::{Money, Route, Span};
 
 const TABLE_CURRENCY: &str = "USD";
@@ -182,8 +182,8 @@ impl PricingSection {
 
 fn read_table(file: &Path, exchange: Decimal, context: &mut Context<'_>) -> Models {
     let path = ["pricing", "table"];
-    let Some(bytes) = context.read(&path, file) else { return Models::new() };
-    let problem = match table::read(&bytes, exchange) {
+    let Some(reader) = context.read_with(&path, file, Surroundings::open) else { return Models::new() };
+    let problem = match table::read(reader, exchange) {
         Ok(entries) if !entries.is_empty() => return entries,
         Ok(_) => "it has no model with prices per token".to_owned(),
         Err(error) => error.to_string(),

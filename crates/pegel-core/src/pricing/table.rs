@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
@@ -31,7 +31,7 @@ type Fields<'a> = BTreeMap<&'a str, &'a RawValue>;
 type Stated = BTreeMap<(Tier, u64), StatedRates>;
 
 /// The models that the table prices by the token. Entries of any other kind or shape stay unpriced.
-pub(super) fn read(file: &[u8], exchange: Decimal) -> serde_json::Result<Models> {
+pub(super) fn read(file: impl Read, exchange: Decimal) -> serde_json::Result<Models> {
     let mut deserializer =
         serde_json::Deserializer::from_reader(BufReader::new(DecodeReaderBytes::new(file)));
     let models = deserializer.deserialize_map(Entries { exchange })?;

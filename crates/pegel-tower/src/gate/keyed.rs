@@ -21,11 +21,12 @@ pub(super) enum Course {
 }
 
 impl Gate {
-    /// Waits for the requests with idempotency keys that still run, perhaps without their clients.
+    /// Waits for the requests that still run without their clients: keyed ones, and metered ones being read on.
     ///
-    /// Call it before shutting down, or their retries will be told that the outcome is unknown.
+    /// Call it before shutting down, or their outcomes will be unknown.
     pub async fn idle(&self) {
         self.runs.ended().await;
+        self.metering.idle().await;
     }
 
     /// Sets `course`, unless the request is refused.

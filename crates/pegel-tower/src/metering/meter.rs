@@ -81,7 +81,8 @@ impl Meter {
     }
 
     pub(super) fn read_head(&mut self, head: &mut response::Parts) {
-        self.has_failed = head.status.as_u16() >= 400;
+        // A route may redirect to its result. A model that redirects has not run.
+        self.has_failed = head.status.as_u16() >= if self.quote.route.is_some() { 400 } else { 300 };
         self.read_cost(&mut head.headers);
         let Some(ModelCall { request, .. }) = self.quote.call.as_ref().filter(|_| !self.has_failed) else {
             return;

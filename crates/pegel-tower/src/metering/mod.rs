@@ -4,6 +4,8 @@ mod meter;
 mod quote;
 mod read_on;
 mod relay;
+#[cfg(test)]
+mod tests;
 
 use http::Response;
 use http_body::Body;
@@ -24,6 +26,11 @@ pub(crate) struct Metering {
 }
 
 impl Metering {
+    /// Waits until no answer is being read on.
+    pub(crate) async fn idle(&self) {
+        _ = self.readers.subscribe().wait_for(|readers| readers.is_empty()).await;
+    }
+
     /// Takes the holds out of `ticket` and settles them by the answer, even if its client leaves.
     pub(crate) fn watch<R: Body + Send + 'static>(
         &self,

@@ -1,14 +1,13 @@
 //! The cap on answers that are read on for callers who have left.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use pegel_core::pricing::ReadOn;
+use tokio::sync::watch;
 
 /// How many answers are being read on, by caller. A caller with none has no entry.
-pub(super) type Readers = Arc<Mutex<HashMap<String, u32>>>;
+pub(super) type Readers = watch::Sender<HashMap<String, u32>>;
 
 /// One request's claim to be read on.
 pub(super) struct Allowance {
@@ -26,14 +25,16 @@ pub(super) struct Permit {
 
 impl Allowance {
     pub(super) fn permit(&self) -> Option<Permit> {
-        let mut readers = self.readers.lock();
-        let running = readers.get(&self.caller).copied().unwrap_or(0);
-        if running >= self.bounds.per_caller {
-            return None;
-        }
-        readers.insert(self.caller.clone(), running + 1);
-        Some(Permit {
-            readers: Arc::clone(&self.readers),
+        let has_room = self.readers.send_if_modified(|readers| {
+            let running = readers.get(&self.caller).copied().unwrap_or(0);
+            let has_room = running < self.bounds.per_caller;
+            if has_room {
+                readers.insert(self.caller.clone(), running + 1);
+            }
+            has_room
+        });
+        has_room.then(|| Permit {
+            readers: self.readers.clone(),
             caller: self.caller.clone(),
             timeout: self.bounds.timeout.into(),
         })
@@ -42,10 +43,9 @@ impl Allowance {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut readers = self.readers.lock();
-        match readers.get_mut(&self.caller) {
+        self.readers.send_modify(|readers| match readers.get_mut(&self.caller) {
             Some(running) if *running > 1 => *running -= 1,
             _ => _ = readers.remove(&self.caller),
-        }
+        });
     }
 }

@@ -30,13 +30,21 @@ impl Surroundings for Watched {
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        // Stamped first, so that a change during the read is seen.
-        self.0.lock().push((path.to_owned(), stamp(path)));
-        Machine.read(path)
+        Machine.read(self.note(path))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn io::Read>> {
+        Machine.open(self.note(path))
     }
 }
 
 impl Watched {
+    /// Comes before the read, so that a change during it is seen.
+    fn note<'p>(&self, path: &'p Path) -> &'p Path {
+        self.0.lock().push((path.to_owned(), stamp(path)));
+        path
+    }
+
     /// Waits until a change has come to rest, since half a file can be a valid policy with fewer limits.
     pub(super) async fn change(&self) {
         let (paths, read): (Vec<PathBuf>, Vec<Stamp>) = self.0.lock().iter().cloned().unzip();

@@ -195,3 +195,15 @@ async fn a_budget_can_be_for_one_model() {
     assert_eq!(call(&gateway, "plain").times(3).await, [200, 200, 429]);
     call(&gateway, "mystery").await.expect(200).expect_no_header("x-budget-remaining");
 }
+
+#[tokio::test]
+async fn a_price_table_is_converted_and_read_again_when_it_changes() {
+    let table =
+        |price| format!(r#"{{"listed":{{"input_cost_per_token":0,"output_cost_per_token":{price}}}}}"#);
+    let policy = POLICY.replace("[pricing]", "[pricing]\ntable = 'prices.json'\nexchange = { USD = '0.5' }");
+    let gateway = setup(&policy).file("prices.json", table("1e-03")).start().await;
+    call(&gateway, "listed").await.expect(200).expect_header("x-budget-remaining", "0.8");
+    gateway.write("prices.json", table("2e-03"));
+    gateway.wait_for_log("policy reloaded").await;
+    call(&gateway, "listed").await.expect(200).expect_header("x-budget-remaining", "0.4");
+}

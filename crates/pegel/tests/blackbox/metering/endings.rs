@@ -17,7 +17,12 @@ async fn wait_for_free_place(gateway: &Gateway) {
 async fn an_error_before_any_output_costs_nothing() {
     let gateway = start("").await;
     let error = json!({"error": {"message": "overloaded"}});
-    for reply in [Reply::status(400).json(&error), Reply::status(529), events().chunk(event(&error))] {
+    for reply in [
+        Reply::status(400).json(&error),
+        Reply::status(529),
+        Reply::status(307),
+        events().chunk(event(&error)),
+    ] {
         gateway.upstream.on(CHAT, reply);
         stream(&gateway, "thinker").await;
         expect_remaining(&gateway, "1").await;
@@ -128,4 +133,20 @@ async fn reading_on_has_a_cap_for_each_caller() {
     eventually("one answer to be given up", async || gateway.upstream.running() == 1).await;
     latch.open();
     expect_remaining(&gateway, "0.59").await;
+}
+
+#[tokio::test]
+async fn a_clean_stop_waits_for_answers_that_are_read_on() {
+    let (mut gateway, latch) = (start(ONE_AT_A_TIME).await, Latch::closed());
+    gateway.upstream.on(CHAT, events().chunk(delta("Hello")).wait(&latch).chunk(event(&usage(250))));
+    leave_after_hello(stream(&gateway, "thinker")).await;
+    wait_for_free_place(&gateway).await;
+    gateway.signal("TERM").await;
+    gateway.wait_for_log("draining").await;
+    // Long enough for a stop that does not wait to be over.
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    latch.open();
+    assert_eq!(gateway.wait().await, Some(0));
+    gateway.restart().await;
+    expect_remaining(&gateway, "0.75").await;
 }
