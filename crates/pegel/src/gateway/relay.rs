@@ -1,8 +1,10 @@
 //! The gateway's own listener: the gate, with the proxy behind it.
 
+use std::future::ready;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::Either::{Left, Right};
 use http::{Request, Response};
 use pegel_core::{Reason, Refusal};
 use pegel_tower::ResponseBody;
@@ -25,19 +27,21 @@ impl Handler for Relay {
         live.policy().server.proxy_protocol && live.policy().address.trusts(peer)
     }
 
+    // Not an `async fn`, which would copy the request and the gate's future once more.
     #[inline]
-    async fn handle(
+    fn handle(
         &self,
         mut request: Request<ClientBody>,
         client: &Client,
         live: &Arc<Live>,
-    ) -> Response<Self::Body> {
+    ) -> impl Future<Output = Response<Self::Body>> + Send {
         if let Err(problem) = proxy::normalise(&mut request) {
-            return live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem));
+            return Right(ready(live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem))));
         }
-        let passage =
-            Passage { policy: live.policy(), client, websocket: proxy::take_websocket(&mut request) };
-        let forward = |request, upstream| live.proxy.forward(request, upstream, passage);
-        live.gate.handle(request, client.ip, forward).await
+        let websocket = proxy::take_websocket(&mut request);
+        let forward = move |request, upstream| {
+            live.proxy.forward(request, upstream, Passage { policy: live.policy(), client, websocket })
+        };
+        Left(live.gate.handle(request, client.ip, forward))
     }
 }

@@ -3,13 +3,16 @@
 use std::error::Error;
 use std::io;
 
-use http::Request;
+use http::{Request, Response};
 use pegel_core::{Reason, Refusal};
 use pegel_tower::BoxError;
 
-use super::body::Upload;
+use super::body::{Download, Upload};
 use crate::listener::BodyError;
 use crate::net::is_out_of_files;
+
+/// How one attempt ended.
+pub(super) type Outcome = Result<Response<Download>, Box<Fault>>;
 
 pub(super) struct Fault {
     pub(super) stage: Stage,

@@ -3,8 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
-use http::{Request, Response};
+use futures_util::FutureExt;
+use http::Request;
 use http_body::Body;
+use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -12,7 +15,7 @@ use tokio::task::AbortHandle;
 
 use super::body::{Carrier, Download, Upload};
 use super::dial::{Dialer, Protocol};
-use super::fault::{Fault, Stage};
+use super::fault::{Fault, Outcome, Stage};
 use super::spare::Spare;
 use crate::net::BUFFER_BYTES;
 
@@ -40,6 +43,17 @@ impl Connection {
         let (revision, spare) = (dialer.revision(), Spare::default());
         Ok(Box::new(Self { sender, task, revision, is_reused: false, idle_rounds: 0, spare }))
     }
+
+    #[cold]
+    fn fault(self, mut error: TrySendError<Request<Upload>>) -> Box<Fault> {
+        let unsent = error.take_message();
+        let stage = if unsent.is_some() { Stage::Unsent } else { Stage::Sent };
+        let mut fault = Fault::new(stage, error.into_error(), unsent);
+        if stage == Stage::Sent && fault.is_hang_up() {
+            fault.request = self.spare.into_request();
+        }
+        fault
+    }
 }
 
 impl Pool {
@@ -64,39 +78,31 @@ impl Pool {
         });
     }
 
+    /// Not an `async fn`, whose state would keep room for the request long after it has gone.
     #[inline]
-    pub(super) async fn send(
+    pub(super) fn send(
         self: &Arc<Self>,
         mut connection: Box<Connection>,
         request: Request<Upload>,
-    ) -> Result<Response<Download>, Box<Fault>> {
+    ) -> impl Future<Output = Outcome> + Send {
         if connection.is_reused {
             connection.spare.keep(&request);
         }
-        match connection.sender.try_send_request(request).await {
-            Ok(response) => {
-                connection.spare.clear();
-                Ok(response.map(|incoming| {
-                    let carrier = if connection.sender.is_ready() {
-                        self.put(connection);
-                        Carrier::Done
-                    } else {
-                        let (pool, has_ended) = (Arc::clone(self), incoming.is_end_stream());
-                        Carrier::Http1(Lease { pool, connection: Some(connection), has_ended })
-                    };
-                    Download::new(incoming, carrier)
-                }))
-            }
-            Err(mut error) => {
-                let unsent = error.take_message();
-                let stage = if unsent.is_some() { Stage::Unsent } else { Stage::Sent };
-                let mut fault = Fault::new(stage, error.into_error(), unsent);
-                if stage == Stage::Sent && fault.is_hang_up() {
-                    fault.request = connection.spare.into_request();
-                }
-                Err(fault)
-            }
+        connection.sender.try_send_request(request).map(move |answer| match answer {
+            Ok(response) => Ok(response.map(|incoming| self.download(connection, incoming))),
+            Err(error) => Err(connection.fault(error)),
+        })
+    }
+
+    #[inline]
+    fn download(self: &Arc<Self>, mut connection: Box<Connection>, incoming: Incoming) -> Download {
+        connection.spare.clear();
+        if connection.sender.is_ready() {
+            self.put(connection);
+            return Download::new(incoming, Carrier::Done);
         }
+        let (pool, has_ended) = (Arc::clone(self), incoming.is_end_stream());
+        Download::new(incoming, Carrier::Http1(Lease { pool, connection: Some(connection), has_ended }))
     }
 }
 

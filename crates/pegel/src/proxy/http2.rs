@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::Request;
 use http_body::Body;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::body::{Carrier, Download, Upload};
 use super::dial::{Dialer, Protocol};
-use super::fault::{Fault, Stage};
+use super::fault::{Fault, Outcome, Stage};
 use super::spare::Spare;
 use crate::net::{BUFFER_BYTES, Stall};
 
@@ -112,7 +112,7 @@ impl Pool {
         connection: Connection,
         mut request: Request<Upload>,
         read_timeout: Duration,
-    ) -> Result<Response<Download>, Box<Fault>> {
+    ) -> Outcome {
         let has_moved = (!request.body().is_end_stream()).then(Arc::<AtomicBool>::default);
         request.body_mut().has_moved.clone_from(&has_moved);
         let mut spare = Spare::default();

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use http::header::HOST;
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderValue, Request, Response, Uri};
+use http::{HeaderValue, Request, Uri};
 use pegel_core::policy::{Upstream, UpstreamUrl};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use super::body::{Download, Upload};
+use super::body::Upload;
 use super::dial::{Dialer, OpenSockets, Protocol};
-use super::fault::{Fault, Stage};
+use super::fault::{Fault, Outcome, Stage};
 use super::{http1, http2};
 
 /// How often unused connections are looked at.
@@ -102,11 +102,7 @@ impl Origin {
     }
 
     /// Sends a request over HTTP/2, or over a new HTTP/1.1 connection.
-    pub(super) async fn send(
-        &self,
-        mut request: Request<Upload>,
-        protocol: Protocol,
-    ) -> Result<Response<Download>, Box<Fault>> {
+    pub(super) async fn send(&self, mut request: Request<Upload>, protocol: Protocol) -> Outcome {
         self.upkeep.get_or_init(|| tokio::spawn(Arc::clone(&self.shared).keep_up()).abort_handle());
         let Shared { dialer, http1, http2, .. } = &*self.shared;
         let outcome = match protocol {

@@ -1,9 +1,12 @@
 //! One upstream, as one worker sees it: which of its URLs gets a request, and when to try again.
 
+use std::future::ready;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context;
+use futures_util::FutureExt;
+use futures_util::future::Either::{Left, Right};
 use http::{Request, Response, Uri};
 use pegel_core::policy::Upstream;
 use pegel_core::{Reason, Refusal};
@@ -47,27 +50,29 @@ impl Service {
         order.find(|&index| !self.origins[index].is_aside()).unwrap_or(from % count)
     }
 
+    /// Every request pays for the size of this future, so it holds no request, and the rarer paths are boxed.
     #[inline]
-    pub(super) async fn send(
+    pub(super) fn send(
         &self,
         mut request: Request<Upload>,
         protocol: Protocol,
-    ) -> Result<Response<Download>, Failure> {
+    ) -> impl Future<Output = Result<Response<Download>, Failure>> + Send {
         let index = self.take_turn();
         let origin = &self.origins[index];
         let is_rewritten = self.origins.iter().any(|origin| origin.rewrites_target(protocol));
         let original = is_rewritten.then(|| Box::new(request.uri().clone()));
-        origin.address(&mut request, original.as_deref(), protocol).map_err(unaddressable)?;
-        let kept = if protocol == Protocol::Http1 { origin.kept_connection() } else { None };
-        // The rarer paths are boxed, since every request pays for the size of this future.
-        let outcome = match kept {
-            Some((pool, connection)) => pool.send(connection, request).await,
-            None => Box::pin(origin.send(request, protocol)).await,
-        };
-        match outcome {
-            Ok(response) => Ok(response),
-            Err(fault) => Box::pin(self.try_again(fault, index, original.as_deref(), protocol)).await,
+        if let Err(error) = origin.address(&mut request, original.as_deref(), protocol) {
+            return Right(Box::pin(async { Err(unaddressable(error)) }));
         }
+        let kept = if protocol == Protocol::Http1 { origin.kept_connection() } else { None };
+        let attempt = match kept {
+            Some((pool, connection)) => Left(pool.send(connection, request)),
+            None => Right(Box::pin(origin.send(request, protocol))),
+        };
+        Left(attempt.then(move |outcome| match outcome {
+            Ok(response) => Left(ready(Ok(response))),
+            Err(fault) => Right(Box::pin(self.try_again(fault, index, original, protocol))),
+        }))
     }
 
     /// Tries each origin that may accept a connection, and sends again at most once.
@@ -75,7 +80,7 @@ impl Service {
         &self,
         mut fault: Box<Fault>,
         mut index: usize,
-        original: Option<&Uri>,
+        original: Option<Box<Uri>>,
         protocol: Protocol,
     ) -> Result<Response<Download>, Failure> {
         let (mut unreachable, mut lost, mut was_sent) = (0, 0, false);
@@ -94,7 +99,7 @@ impl Service {
             };
             index = self.first_sound(index + 1);
             let origin = &self.origins[index];
-            origin.address(&mut request, original, protocol).map_err(unaddressable)?;
+            origin.address(&mut request, original.as_deref(), protocol).map_err(unaddressable)?;
             match origin.send(request, protocol).await {
                 Ok(response) => return Ok(response),
                 Err(next) => fault = next,

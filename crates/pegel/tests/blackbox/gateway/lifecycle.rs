@@ -147,3 +147,19 @@ async fn a_drain_ends_at_its_timeout_or_a_second_signal() {
         assert!(stream.try_finish().await.is_err());
     }
 }
+
+#[tokio::test]
+async fn a_drain_waits_for_a_request_that_outlives_its_client() {
+    let (mut gateway, latch) = (Gateway::start("[idempotency]\nroutes = ['POST /*']").await, Latch::closed());
+    gateway.upstream.on("/", Reply::ok().wait(&latch).body("made"));
+    let order = |gateway: &Gateway| gateway.post("/").header("host", "api").header("idempotency-key", "one");
+    let first = order(&gateway).spawn();
+    gateway.upstream.wait_for(1).await;
+    first.abort();
+    gateway.signal("TERM").await;
+    gateway.wait_for_log("draining").await;
+    latch.open();
+    assert_eq!(gateway.wait().await, Some(0));
+    gateway.restart().await;
+    order(&gateway).await.expect_text("made").expect_header("idempotent-replayed", "true");
+}

@@ -55,3 +55,14 @@ async fn a_declined_upgrade_opens_no_tunnel() {
         assert_contains(&client.read_head().await, &format!("HTTP/1.1 {status}"));
     }
 }
+
+#[tokio::test]
+async fn under_a_budget_a_websocket_needs_a_route_price() {
+    let policy = "pricing = { currency = 'EUR', routes = { '/live' = '0.60' } }\n\
+                  [limits.budget]\nper = 'global'\nspend = '1 EUR'\nwindow = 'month'";
+    let (gateway, puppet) = Puppet::behind(policy).await;
+    let _open = tunnel(&gateway, &puppet).await;
+    for (path, status) in [("/live", 429), ("/unpriced", 403)] {
+        gateway.get(path).header("connection", "upgrade").header("upgrade", "websocket").await.expect(status);
+    }
+}
