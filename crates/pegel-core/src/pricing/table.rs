@@ -155,7 +155,7 @@ fn field<'a, T: serde::Deserialize<'a>>(fields: &Fields<'a>, name: &str) -> Opti
 
 /// The number exactly as it is written, which a float would not keep.
 fn decimal(value: &RawValue) -> Option<Decimal> {
-    let text = value.get();
+    let text = value.get().trim_matches('"');
     let number = if text.contains(['e', 'E']) { Decimal::from_scientific(text) } else { text.parse() };
     number.ok().filter(Decimal::is_sign_positive)
 }

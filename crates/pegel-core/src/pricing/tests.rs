@@ -21,7 +21,7 @@ const TABLE: &str = r#"{
         {"input_cost_per_token": 1e-06, "output_cost_per_token": 2e-06, "range": [0, 1000.0]},
         {"input_cost_per_token": 3e-06, "output_cost_per_token": 4e-06, "range": [1000.0, 9000.0]}]},
     "gemini/flash": {"mode": "chat", "input_cost_per_token": 1e-07, "output_cost_per_token": 4e-07},
-    "ft:large": {"input_cost_per_token": 9e-06, "output_cost_per_token": 9e-06},
+    "ft:large": {"input_cost_per_token": "9e-06", "output_cost_per_token": 9e-06},
     "by-the-second": {"mode": "chat", "input_cost_per_token": 0, "output_cost_per_token": 0, "cost_per_second": 1},
     "half-priced": {"mode": "chat", "input_cost_per_token": 1e-06},
     "negative": {"mode": "chat", "input_cost_per_token": -1, "output_cost_per_token": 1}

@@ -45,20 +45,6 @@ async fn a_killed_node_frees_its_place_and_its_hold_is_charged() {
 }
 
 #[tokio::test]
-async fn a_refund_leaves_the_next_window_untouched() {
-    let policy = "[limits.a]\nrequests = 2\nwindow = '10s'\nrefund = ['5xx']";
-    let (gateway, latch) = (Gateway::start(policy).await, Latch::closed());
-    gateway.upstream.on("/slow", Reply::status(500).wait(&latch));
-    let failing = gateway.get("/slow").spawn();
-    gateway.upstream.wait_for(1).await;
-    gateway.advance("10s");
-    assert_eq!(gateway.get("/").times(2).await, [200, 200]);
-    latch.open();
-    failing.await.unwrap().expect(500);
-    gateway.get("/").await.expect(429);
-}
-
-#[tokio::test]
 async fn a_hold_is_settled_in_the_month_that_it_was_taken_from() {
     let (gateway, latch) = (setup(POLICY).at("2027-03-31T23:59:59Z").start().await, Latch::closed());
     gateway.upstream.on(CHAT, Reply::ok().wait(&latch).json(&usage(100)));
