@@ -21,6 +21,10 @@ pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Beyond this wait, common SDKs either sleep all of it or retry too early.
 const LONGEST_RETRIED_WAIT_S: u64 = 60;
 
+/// Room for most header values, and for most bodies.
+const USUAL_HEADER: usize = 64;
+const USUAL_BODY: usize = 384;
+
 /// The compiled `[response]`.
 #[derive(Debug)]
 pub struct Style {
@@ -118,7 +122,7 @@ impl Style {
     #[inline]
     pub fn add_headers(&self, decision: &Decision<'_>, status: StatusCode, headers: &mut HeaderMap) {
         let values = Values { style: self, decision, main: self.reported(decision), trace_id: None };
-        self.insert(&values, Sent::Admitted, headers);
+        self.insert(&values, Sent::Admitted, headers, &mut Text::with_capacity(USUAL_HEADER));
         if let (429 | 503, Some(wait)) = (status.as_u16(), &self.upstream_retry_after) {
             _ = headers.try_entry(RETRY_AFTER).map(|entry| entry.or_try_insert_with(|| wait.clone()));
         }
@@ -131,7 +135,8 @@ impl Style {
             Values { style: self, decision, main: self.reported(decision), trace_id: Some(trace_id) };
         let mut headers = HeaderMap::with_capacity(self.headers.len().min(64) + 3);
         headers.insert(CONTENT_TYPE, self.content_type.clone());
-        self.insert(&values, Sent::Refused, &mut headers);
+        let mut body = Text::with_capacity(USUAL_BODY);
+        self.insert(&values, Sent::Refused, &mut headers, &mut body);
         let wait = decision.retry_after();
         if let Some(wait) = wait {
             headers.insert(RETRY_AFTER, wait.into());
@@ -144,9 +149,9 @@ impl Style {
         }
         let (status, refuser) = (refusal.reason.status(), decision.refuser());
         let template = if status == 429 && refuser.is_some() { &self.body } else { &self.error_body };
-        let mut body = Text::new();
+        body.clear();
         Values { main: refuser.or(values.main), ..values }.render(template, self.escape, &mut body);
-        let mut response = Response::new(Bytes::copy_from_slice(&body));
+        let mut response = Response::new(body.into());
         *response.status_mut() = status;
         *response.headers_mut() = headers;
         response
@@ -156,7 +161,7 @@ impl Style {
     pub fn message(&self, decision: &Decision<'_>) -> Option<String> {
         let mut text = Text::new();
         Values { style: self, decision, main: None, trace_id: None }.write_message(&mut text)?;
-        Some(String::from_utf8_lossy(&text).into_owned())
+        String::from_utf8(text).ok()
     }
 
     fn wording(&self, reason: Reason) -> &Wording {
@@ -164,8 +169,7 @@ impl Style {
     }
 
     #[inline]
-    fn insert(&self, values: &Values<'_>, sent: Sent, headers: &mut HeaderMap) {
-        let mut text = Text::new();
+    fn insert(&self, values: &Values<'_>, sent: Sent, headers: &mut HeaderMap, text: &mut Text) {
         for header in self.headers.iter().filter(|header| header.sent == Sent::Always || header.sent == sent)
         {
             let name = match &header.names[..] {
@@ -174,8 +178,8 @@ impl Style {
             };
             text.clear();
             if let Some(name) = name
-                && values.render(&header.value, Escape::None, &mut text)
-                && let Ok(value) = HeaderValue::from_bytes(&text)
+                && values.render(&header.value, Escape::None, text)
+                && let Ok(value) = HeaderValue::from_bytes(text)
             {
                 // An upstream may have filled the map.
                 _ = headers.try_insert(name.clone(), value);

@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::io::Write;
 
-use smallvec::SmallVec;
 use ulid::Ulid;
 
 use super::template::{Fact, Part, Placeholder, Scope};
@@ -11,7 +10,7 @@ use super::{Style, Template};
 use crate::limit::{Rule, UNLIMITED, Unit};
 use crate::{Check, Decision, Money, Span, Timestamp};
 
-pub(super) type Text = SmallVec<[u8; 512]>;
+pub(super) type Text = Vec<u8>;
 
 /// How values are made safe for the place where they go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +42,7 @@ impl<'a> Values<'a> {
                     if self.write(*placeholder, text).is_none() {
                         is_complete = false;
                         append(if escape == Escape::Json { "null" } else { "" }, text);
-                    } else if escape != Escape::None {
+                    } else if escape != Escape::None && !placeholder.is_number() {
                         escape_from(start, escape, text);
                     }
                 }
@@ -254,13 +253,14 @@ fn go_duration(span: Span, text: &mut Text) -> std::io::Result<()> {
 
 fn escape_from(start: usize, escape: Escape, text: &mut Text) {
     let is_special = |byte: u8| match escape {
-        Escape::Json => byte < b' ' || byte == b'"' || byte == b'\\',
+        Escape::Json => (byte < b' ') | (byte == b'"') | (byte == b'\\'),
         _ => matches!(byte, b'<' | b'>' | b'&' | b'"' | b'\''),
     };
-    if !text[start..].iter().any(|&byte| is_special(byte)) {
+    // With no early exit, the compiler checks many bytes at once.
+    if !text[start..].iter().fold(false, |found, &byte| found | is_special(byte)) {
         return;
     }
-    let value: Vec<u8> = text.drain(start..).collect();
+    let value: Vec<u8> = text.split_off(start);
     for byte in value {
         match (is_special(byte), escape, byte) {
             (false, ..) => text.push(byte),

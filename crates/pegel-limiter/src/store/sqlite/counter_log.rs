@@ -10,6 +10,8 @@ use crate::store::memory::{Changes, Counters, SHARDS};
 
 /// Below this size the log is not worth rewriting.
 const SMALL_LOG: u64 = 2 << 20;
+/// A row that has reached this size takes no more.
+const ROW_BYTES: usize = 48 << 10;
 /// What one step of a rewrite adds or removes at most. Money waits for a step.
 const STEP_BYTES: u64 = 512 << 10;
 
@@ -27,6 +29,18 @@ pub(super) struct CounterLog {
 struct Rewrite {
     last_outdated_id: i64,
     next_shard: usize,
+}
+
+/// Changes on their way into the log, cut into rows. SQLite copies a row twice, so large ones would cost memory.
+#[derive(Default)]
+pub(super) struct Rows(Vec<Changes>);
+
+impl Rows {
+    /// The row to add to.
+    pub(super) fn open(&mut self) -> &mut Changes {
+        let last = self.0.pop_if(|last| last.bytes.len() < ROW_BYTES);
+        self.0.push_mut(last.unwrap_or_default())
+    }
 }
 
 fn checksum(bytes: &[u8]) -> i64 {
@@ -50,8 +64,8 @@ impl CounterLog {
         Ok(log)
     }
 
-    pub(super) fn append(&mut self, connection: &Connection, changes: &Changes) -> rusqlite::Result<()> {
-        if !changes.is_empty() {
+    pub(super) fn append(&mut self, connection: &Connection, rows: &Rows) -> rusqlite::Result<()> {
+        for changes in rows.0.iter().filter(|changes| !changes.is_empty()) {
             self.last_id += 1;
             self.bytes += changes.bytes.len() as u64;
             self.states += changes.count;
@@ -73,10 +87,12 @@ impl CounterLog {
     }
 
     /// Adds the next shards of a rewrite.
-    pub(super) fn collect_rewritten(&mut self, counters: &Counters, changes: &mut Changes) {
+    pub(super) fn collect_rewritten(&mut self, counters: &Counters, rows: &mut Rows) {
         let Some(rewrite) = &mut self.rewrite else { return };
-        while rewrite.next_shard < SHARDS && (changes.bytes.len() as u64) < STEP_BYTES {
-            counters.take_changes(rewrite.next_shard, true, changes);
+        while rewrite.next_shard < SHARDS
+            && rows.0.iter().map(|row| row.bytes.len() as u64).sum::<u64>() < STEP_BYTES
+        {
+            counters.take_changes(rewrite.next_shard, true, rows.open());
             rewrite.next_shard += 1;
         }
     }

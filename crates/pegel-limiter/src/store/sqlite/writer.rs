@@ -8,7 +8,7 @@ use pegel_core::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::counter_log::CounterLog;
+use super::counter_log::{CounterLog, Rows};
 use super::{ledger, records};
 use crate::directory::Directory;
 use crate::meters::Binding;
@@ -16,8 +16,8 @@ use crate::store::LedgerChange;
 use crate::store::memory::{Changes, Counters, SHARDS};
 use crate::{Clock, Error};
 
-/// How often changed counters are written. It leaves half of the promised second to the disk.
-const ROUND: Duration = Duration::from_millis(500);
+/// How often changed counters are written. It leaves the rest of the promised second to the disk.
+const ROUND: Duration = Duration::from_millis(700);
 /// How long work that nobody waits for may wait for a commit to share.
 const LINGER: Duration = Duration::from_millis(20);
 /// All shards are swept in this many rounds.
@@ -83,7 +83,7 @@ pub(super) struct Writer {
 #[derive(Default)]
 pub(super) struct Progress {
     /// Not yet committed. After a failure these are tried again.
-    counters: Changes,
+    counters: Rows,
     ledger: Vec<LedgerChange>,
     next_shard: usize,
     has_more_to_trim: bool,
@@ -144,7 +144,8 @@ impl Writer {
             log.collect_rewritten(&self.counters, &mut self.state.counters);
         }
         if is_round {
-            (0..SHARDS).for_each(|shard| self.counters.take_changes(shard, false, &mut self.state.counters));
+            (0..SHARDS)
+                .for_each(|shard| self.counters.take_changes(shard, false, self.state.counters.open()));
             log.rewrite_if_outdated(&self.counters);
         }
     }
@@ -152,13 +153,13 @@ impl Writer {
     /// With a `binding`, it also removes some of what has expired.
     fn commit(&mut self, mut batch: Batch, binding: Option<&Binding>) {
         if self.log.is_some() {
-            self.state.counters.append(&batch.money);
+            self.state.counters.open().append(&batch.money);
         }
         self.state.ledger.append(&mut batch.ledger);
         let (log_before, changes_before) = (self.log, self.connection.total_changes());
         let outcome = self.write(&mut batch.jobs, binding).map_err(Error::unavailable);
         if outcome.is_ok() {
-            self.state.counters = Changes::default();
+            self.state.counters = Rows::default();
             self.state.ledger.clear();
         } else {
             self.log = log_before;
