@@ -35,13 +35,16 @@ mod queue;
 mod records;
 mod store;
 mod ticket;
+mod together;
 
 pub use clock::Clock;
 pub use directory::{KEYS, KeySecret, OVERRIDES, Override, StoredKey};
 pub use error::Error;
 pub use ledger::{LedgerEntry, LedgerQuery};
 pub use limiter::{Admission, Limiter};
+pub use pegel_core::policy::{LimitBuilder, PolicyBuilder};
 pub use pegel_core::{Decision, Identity, Money, Policy, PolicyError, Request, Span, Timestamp, Usage};
 pub use policy_file::{Machine, load_policy};
 pub use records::{Expect, Listing, Record, Records};
 pub use ticket::{Receipt, Settlement, Ticket};
+pub use together::JointAdmission;

@@ -15,7 +15,7 @@ pub fn is_call(version: Version, headers: &HeaderMap) -> bool {
 }
 
 /// Turns a refusal into a "Trailers-Only" answer. A gRPC client would read a plain 429 as `UNAVAILABLE`.
-pub(crate) fn translate(refusal: &mut Response<Bytes>, message: &str) {
+pub fn translate(refusal: &mut Response<Bytes>, message: &str) {
     let code = status_code(std::mem::replace(refusal.status_mut(), StatusCode::OK));
     refusal.body_mut().clear();
     let headers = refusal.headers_mut();
@@ -36,6 +36,7 @@ pub(crate) fn translate(refusal: &mut Response<Bytes>, message: &str) {
 fn status_code(status: StatusCode) -> u16 {
     const INVALID_ARGUMENT: u16 = 3;
     const DEADLINE_EXCEEDED: u16 = 4;
+    const NOT_FOUND: u16 = 5;
     const PERMISSION_DENIED: u16 = 7;
     const RESOURCE_EXHAUSTED: u16 = 8;
     const ABORTED: u16 = 10;
@@ -45,7 +46,8 @@ fn status_code(status: StatusCode) -> u16 {
     match status.as_u16() {
         401 => UNAUTHENTICATED,
         403 => PERMISSION_DENIED,
-        404 => UNIMPLEMENTED,
+        404 | 501 => UNIMPLEMENTED,
+        410 => NOT_FOUND,
         408 | 504 => DEADLINE_EXCEEDED,
         409 => ABORTED,
         413 | 429 => RESOURCE_EXHAUSTED,

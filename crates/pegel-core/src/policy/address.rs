@@ -12,7 +12,7 @@ use super::header_name::Header;
 
 /// An address, or a range of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Network(IpNet);
+pub(crate) struct Network(pub(super) IpNet);
 
 impl FromStr for Network {
     type Err = String;

@@ -15,7 +15,7 @@ use super::limits::{LimitSection, PlanSection, Scope, apply_plans};
 use super::store::StoreSection;
 use super::upstreams::UpstreamsSection;
 use super::webhooks::WebhooksSection;
-use super::{AddressPolicy, Admin, Context, OneOrMany, Policy, Server};
+use super::{AddressPolicy, Admin, Context, Decide, OneOrMany, Policy, Server};
 use crate::limit::Limit;
 use crate::pricing::PricingSection;
 use crate::style::ResponseSection;
@@ -40,6 +40,7 @@ pub(super) struct PolicyFile {
     dropped: OneOrMany<String>,
     server: Server,
     admin: Admin,
+    decide: Decide,
     store: StoreSection,
     upstreams: UpstreamsSection,
     identity: IdentitySection,
@@ -67,6 +68,7 @@ impl PolicyFile {
         let idempotency = self.idempotency.map(|section| section.compile(context));
         let (server, store) = (self.server.compile(context), self.store.compile(context));
         let upstreams = self.upstreams.compile(context);
+        let decide = self.decide.compile(context);
         self.cors.declare_guard(context);
 
         let defined = identity.verified.iter().chain(attributes.all()).cloned();
@@ -74,7 +76,7 @@ impl PolicyFile {
             zone: &time_zone,
             currency: pricing.currency(),
             plans,
-            attributes: defined.chain(Attribute::DERIVED).collect(),
+            attributes: defined.chain(Attribute::DERIVED).chain(decide.descriptors.attributes()).collect(),
             body_attributes: attributes.in_body().cloned().chain([Attribute::Model]).collect(),
         };
         let mut limits = limits(self.limits, &self.plans, &scope, context)?;
@@ -84,7 +86,7 @@ impl PolicyFile {
         let all: Vec<&Limit> = limits.iter().chain(guards.iter().map(|(_, guard)| guard)).collect();
         let (admin, webhooks) = (self.admin.compile(context), self.webhooks.compile(&limits, context));
         let response = self.response.compile(&all, context)?;
-        Some(Policy {
+        let policy = Policy {
             cors: self.cors.compile(&response, &limits, context)?,
             body_readers: limits.iter().filter(|limit| limit.reads_body()).map(|limit| limit.index).collect(),
             plan_indices: self.plans.keys().cloned().zip(0..).collect(),
@@ -97,6 +99,7 @@ impl PolicyFile {
             server,
             admin,
             webhooks,
+            decide,
             store,
             upstreams,
             identity,
@@ -106,7 +109,9 @@ impl PolicyFile {
             response,
             pricing,
             idempotency,
-        })
+        };
+        policy.check_doors(context);
+        Some(policy)
     }
 }
 

@@ -3,8 +3,10 @@
 mod address;
 mod admin;
 mod attributes;
+mod builder;
 mod context;
 mod cors;
+mod decide;
 mod file;
 mod header_name;
 mod idempotency;
@@ -25,9 +27,11 @@ use std::path::{Path, PathBuf};
 pub use address::AddressPolicy;
 pub use admin::{Admin, Token};
 pub use attributes::RequestAttributes;
+pub use builder::{LimitBuilder, PolicyBuilder};
 pub(crate) use context::Context;
 pub use context::{Problem, Surroundings, closest, suggestion};
 pub use cors::{Cors, PREFLIGHT_GUARD};
+pub use decide::{Decide, Descriptors, Door};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use file::PolicyFile;
 pub use idempotency::IdempotencyPolicy;
@@ -77,6 +81,8 @@ pub struct Policy {
     pub admin: Admin,
     /// `[webhooks]`.
     pub webhooks: Webhooks,
+    /// `[decide]`.
+    pub decide: Decide,
     /// `[store]`.
     pub store: StoreSettings,
     /// `[upstreams]`.

@@ -80,6 +80,14 @@ impl<'a> Exchange<'a> {
         }
     }
 
+    /// Adds the limit headers for an admitted request whose answer is not Pegel's to see.
+    #[inline]
+    pub fn passed(&self, headers: &mut HeaderMap) {
+        if !self.decision.checks.is_empty() {
+            self.gate.policy().response.add_headers(&self.decision, StatusCode::OK, headers);
+        }
+    }
+
     /// Pegel's own answer to a request that was admitted, and has no answer from upstream.
     pub fn failed(&mut self, refusal: Refusal, ticket: &mut Ticket) -> Response<Bytes> {
         let status = refusal.reason.status();

@@ -1,24 +1,29 @@
 //! The way of one HTTP request through a policy. The layer and the gateway both take it.
 
+mod admitted;
 mod answer;
 mod inspect;
 mod keyed;
 mod observer;
+mod question;
 mod refusal_log;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use admitted::Admitted;
 pub use answer::Exchange;
 use bytes::Bytes;
+use compact_str::CompactString;
 use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method, Response};
+use http::{HeaderMap, HeaderName, Response};
 use http_body::Body;
 pub use observer::{Event, Observer};
 use pegel_core::policy::PREFLIGHT_GUARD;
-use pegel_core::{Auth, Decision, Identity, Policy, Reason, Refusal, Request, Verified};
+use pegel_core::{Attribute, Auth, Decision, Identity, Policy, Reason, Refusal, Request, Verified};
 use pegel_limiter::{Admission, Limiter, Ticket};
+pub use question::Passage;
 use refusal_log::RefusalLog;
 
 use crate::body::BodyBuffers;
@@ -36,6 +41,7 @@ pub struct Gate {
     runs: Runs,
     refusal_log: Arc<RefusalLog>,
     observer: Option<Arc<dyn Observer>>,
+    informs_handlers: bool,
 }
 
 impl Gate {
@@ -55,6 +61,7 @@ impl Gate {
             metering: earlier.map(|earlier| earlier.metering.clone()).unwrap_or_default(),
             runs: earlier.map(|earlier| earlier.runs.clone()).unwrap_or_default(),
             observer: earlier.and_then(|earlier| earlier.observer.clone()),
+            informs_handlers: false,
             buffers,
             limiter,
         })
@@ -64,6 +71,11 @@ impl Gate {
     #[must_use]
     pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
         Self { observer: Some(observer), ..self }
+    }
+
+    /// Puts an [`Admitted`] into each request that it forwards.
+    pub(crate) fn informing_handlers(self) -> Self {
+        Self { informs_handlers: true, ..self }
     }
 
     /// The limiter.
@@ -107,7 +119,7 @@ impl Gate {
             (head.method.clone(), head.uri.clone(), head.headers.get(ORIGIN).cloned());
         let ip = self.identifier.client(peer, &head.headers);
         let mut request = Request::new(method.as_str(), uri.path()).from_address(ip);
-        let is_preflight = origin.is_some() && is_preflight(&method, &head.headers);
+        let is_preflight = origin.is_some() && is_preflight(method.as_str(), &head.headers);
         let is_exempt = self.policy().is_exempt(&request.target);
         let (mut caller, mut problem) = (Caller::anonymous(), None);
         if !is_exempt && !is_preflight {
@@ -154,6 +166,9 @@ impl Gate {
             exchange.decision.checks.clear();
         }
 
+        if self.informs_handlers {
+            head.extensions.insert(Admitted::new(&self.limiter, &request, ip, &exchange.decision));
+        }
         self.identifier.strip_unverified(&mut head.headers, peer);
         replace_identity_headers(&mut head.headers, &caller);
         let forward = || forward(http::Request::from_parts(head, body), upstream);
@@ -204,15 +219,26 @@ impl Gate {
         request: &mut Request<'_>,
         needs_no_credential: bool,
     ) -> Result<Option<usize>, Refusal> {
-        let policy = self.policy();
-        let is_identified = request.identity.auth() != Auth::Anonymous;
         if !needs_no_credential {
-            if policy.identity.required && !is_identified {
-                return Err(Reason::Unauthorized.into());
-            }
-            policy.attributes.from_headers(&head.headers, &mut request.attributes)?;
+            self.screen_caller(&head.headers, request.identity, &mut request.attributes)?;
         }
-        policy.upstreams.choose(&request.target, is_identified, needs_no_credential)
+        let is_identified = request.identity.auth() != Auth::Anonymous;
+        self.policy().upstreams.choose(&request.target, is_identified, needs_no_credential)
+    }
+
+    /// Insists on a credential where the policy does, and reads the attributes that headers give.
+    #[inline]
+    fn screen_caller(
+        &self,
+        headers: &HeaderMap,
+        identity: &Identity,
+        attributes: &mut Vec<(Attribute, CompactString)>,
+    ) -> Result<(), Refusal> {
+        let policy = self.policy();
+        if policy.identity.required && identity.auth() == Auth::Anonymous {
+            return Err(Reason::Unauthorized.into());
+        }
+        policy.attributes.from_headers(headers, attributes)
     }
 
     /// The decision on a request that is refused before its body is read.
@@ -238,8 +264,8 @@ fn unlimited(limiter: &Limiter, refusal: Option<Refusal>) -> Admission<'_> {
     Admission { decision: Decision::without_limits(limiter.now(), refusal), ticket: Ticket::default() }
 }
 
-fn is_preflight(method: &Method, headers: &HeaderMap) -> bool {
-    method == Method::OPTIONS && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
+fn is_preflight(method: &str, headers: &HeaderMap) -> bool {
+    method == "OPTIONS" && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
 }
 
 /// Some backends read `Pegel_User` as `Pegel-User`, so both spellings go.

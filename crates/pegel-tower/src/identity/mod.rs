@@ -33,7 +33,7 @@ use http::{HeaderMap, HeaderName};
 #[cfg(feature = "remote-identity")]
 use lookup::Lookup;
 use pegel_core::policy::{KeyDigest, Policy, key_digest};
-use pegel_core::{Auth, Reason, Refusal, Verified};
+use pegel_core::{Attribute, Auth, Reason, Refusal, Verified};
 use pegel_limiter::Limiter;
 #[cfg(feature = "jwt")]
 use sessions::Sessions;
@@ -196,6 +196,15 @@ impl Identifier {
         }
         .await?;
         Ok(found.map_or_else(Caller::anonymous, Caller::Found))
+    }
+
+    /// The caller with these attributes, for which the application vouches. `None` if none has a value.
+    #[inline]
+    pub fn stated<'a>(
+        &self,
+        values: impl Iterator<Item = (&'a Attribute, &'a str)>,
+    ) -> Option<Caller<'static>> {
+        self.claims.verified(values.map(|(attribute, value)| (attribute, value.into()))).map(Caller::Found)
     }
 
     /// Removes the headers that the upstream could take for an auth proxy's, though none has set them.
