@@ -4,6 +4,7 @@
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod cli;
+mod decide;
 mod gateway;
 mod listener;
 mod logging;

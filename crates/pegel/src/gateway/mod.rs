@@ -24,14 +24,15 @@ use watched::Watched;
 use worker::WorkerThread;
 pub(crate) use worker::{Live, Worker, runtime};
 
+use crate::decide::Decider;
 use crate::listener::{Census, Listener};
 
 /// How often a drain looks whether it is done.
 const DRAIN_PERIOD: Duration = Duration::from_millis(20);
 
 pub(crate) struct Gateway {
-    /// Where callers reach it.
-    pub(crate) address: SocketAddr,
+    /// Where callers reach it. A node without upstreams only decides, and has none.
+    pub(crate) address: Option<SocketAddr>,
     node: Arc<Node>,
     threads: Vec<WorkerThread>,
     /// The tasks that end when the drain begins.
@@ -47,12 +48,15 @@ impl Gateway {
         let policy = source.load(&watched)?;
 
         let (node, threads) = Node::start(policy, clock).await?;
-        let listener = Listener::bind("gateway", node.live().policy().server.listen)?;
-        let address = listener.address;
-        let intake = vec![
-            listener.serve(&node, Relay)?,
-            tokio::spawn(reload::run(Arc::clone(&node), source, watched, hangup)),
-        ];
+        let live = node.live();
+        let relaying = Some(live.policy().server.listen).filter(|_| !live.policy().upstreams.is_empty());
+        let listener = relaying.map(|address| Listener::bind("gateway", address)).transpose()?;
+        let deciding =
+            live.policy().decide.listen.map(|address| Listener::bind("decide", address)).transpose()?;
+        let address = listener.as_ref().map(|listener| listener.address);
+        let mut intake = vec![tokio::spawn(reload::run(Arc::clone(&node), source, watched, hangup))];
+        intake.extend(listener.map(|listener| listener.serve(&node, Relay)).transpose()?);
+        intake.extend(deciding.map(|listener| listener.serve(&node, Decider)).transpose()?);
         tokio::spawn(take_census(Arc::clone(&node)));
         Ok(Self { address, node, threads, intake, stop })
     }

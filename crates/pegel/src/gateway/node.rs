@@ -12,6 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::worker::{Live, Worker, WorkerThread};
 use crate::cli::Exit;
+use crate::decide::Doors;
 use crate::listener::Census;
 use crate::net::tls;
 use crate::proxy::{OpenSockets, Proxy};
@@ -31,6 +32,7 @@ pub(crate) struct Node {
 /// The parts of a [`Live`] that can turn out to be invalid. They are made before the limiter is touched.
 struct Network {
     tls: Option<TlsAcceptor>,
+    doors: Doors,
     /// One for each worker.
     proxies: Vec<Proxy>,
 }
@@ -42,9 +44,10 @@ impl Network {
             "`server.proxy_protocol` needs the load balancer's addresses in `trusted_proxies`"
         );
         let tls = policy.server.tls.as_ref().map(tls::acceptor).transpose().context("`server.tls`")?;
+        let doors = Doors::new(policy, earlier.iter().flatten().next().map(|live| &live.doors))?;
         let proxies =
             earlier.iter().map(|live| Proxy::new(policy, live.as_ref().map(|it| &it.proxy), sockets));
-        Ok(Self { tls, proxies: proxies.collect::<Result<_, _>>()? })
+        Ok(Self { tls, doors, proxies: proxies.collect::<Result<_, _>>()? })
     }
 
     fn with_gate(self, gate: Gate) -> impl Iterator<Item = Live> {
@@ -53,6 +56,7 @@ impl Network {
             gate: Arc::clone(&gate),
             proxy,
             tls: self.tls.clone(),
+            doors: self.doors.clone(),
         })
     }
 }

@@ -24,6 +24,10 @@ pub(super) async fn run(node: Arc<Node>, source: Source, watched: Watched, mut h
 
 async fn reload(node: &Node, source: Arc<Source>, watched: Arc<Watched>) -> anyhow::Result<()> {
     let mut policy = tokio::task::spawn_blocking(move || source.load(&watched)).await??;
+    anyhow::ensure!(
+        policy.upstreams.is_empty() == node.live().policy().upstreams.is_empty(),
+        "adding the first upstream or removing the last needs a restart"
+    );
     keep_fixed_settings(node.live().policy(), &mut policy);
     node.apply(policy).await
 }
@@ -32,6 +36,7 @@ async fn reload(node: &Node, source: Arc<Source>, watched: Arc<Watched>) -> anyh
 fn keep_fixed_settings(old: &Policy, new: &mut Policy) {
     keep("server.listen", &old.server.listen, &mut new.server.listen);
     keep("server.workers", &old.server.workers, &mut new.server.workers);
+    keep("decide.listen", &old.decide.listen, &mut new.decide.listen);
     keep("store.url", &old.store.url, &mut new.store.url);
 }
 

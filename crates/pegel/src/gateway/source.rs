@@ -19,6 +19,9 @@ pub(crate) struct Overrides {
     /// Where requests go that no other upstream takes; several take turns
     #[arg(long, env = "PEGEL_UPSTREAM", value_name = "URL", value_delimiter = ',')]
     pub(crate) upstream: Vec<UpstreamUrl>,
+    /// The address of the decision API, forward auth and Envoy's rate limit service [default: off]
+    #[arg(long, env = "PEGEL_DECIDE_LISTEN", value_name = "ADDRESS")]
+    pub(crate) decide_listen: Option<ListenAddress>,
     /// A SQLite file, `memory`, or a Redis URL [default: pegel.db]
     #[arg(long, env = "PEGEL_STORE", value_name = "URL", hide_env_values = true)]
     pub(crate) store: Option<String>,
@@ -54,6 +57,7 @@ impl Overrides {
         let server = &mut policy.server;
         server.listen = self.listen.unwrap_or(server.listen);
         server.workers = self.workers.and_then(NonZeroU16::new).or(server.workers);
+        policy.decide.listen = self.decide_listen.or(policy.decide.listen);
         if !self.upstream.is_empty() {
             policy.upstreams.set_fallback(self.upstream.clone());
         }
@@ -65,9 +69,15 @@ impl Overrides {
 }
 
 fn check(policy: &Policy) -> Result<(), String> {
+    policy.decide.check_exposure()?;
     if policy.upstreams.is_empty() {
+        // Callers of the decide listener name the client themselves.
+        if policy.decide.listen.is_some() {
+            return Ok(());
+        }
         return Err(
-            "requests have nowhere to go: pass `--upstream URL`, or add `[upstreams.app]` with a `url`"
+            "requests have nowhere to go: pass `--upstream URL`, or add `[upstreams.app]` with a `url`; \
+             to only decide them, pass `--decide-listen ADDRESS`"
                 .into(),
         );
     }

@@ -13,6 +13,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio_rustls::TlsAcceptor;
 
+use crate::decide::Doors;
 use crate::proxy::Proxy;
 
 /// Everything that follows from one version of the policy. A request keeps the one that it started with.
@@ -22,6 +23,7 @@ pub(crate) struct Live {
     pub(crate) gate: Arc<Gate>,
     pub(super) proxy: Proxy,
     pub(super) tls: Option<TlsAcceptor>,
+    pub(crate) doors: Doors,
 }
 
 impl Live {

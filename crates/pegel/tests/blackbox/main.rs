@@ -13,6 +13,7 @@ mod contract_layers;
 mod contract_plans;
 mod credentials;
 mod documentation;
+mod doors;
 mod first_run;
 mod gateway;
 mod idempotency;

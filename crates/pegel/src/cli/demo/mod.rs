@@ -38,7 +38,8 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         let overrides = Overrides { listen, upstream: vec![api::start().await?], ..Overrides::default() };
         let gateway =
             Gateway::start(Source { file: Some(policy.clone()), overrides }, Clock::system()).await?;
-        output::text(tour(gateway.address, [0, 1].map(|row| &*keys.keys[row].key), &policy))?;
+        let address = gateway.address.ok_or_else(|| anyhow::anyhow!("the demo has no upstream"))?;
+        output::text(tour(address, [0, 1].map(|row| &*keys.keys[row].key), &policy))?;
         gateway.serve_until_stopped().await
     })
 }

@@ -1,0 +1,166 @@
+//! `POST /v1/check`.
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::header::ORIGIN;
+use http::{HeaderMap, Response, StatusCode};
+use pegel_core::style::Ulid;
+use pegel_core::{Auth, Decision, Identity, Policy, Request, Span};
+use pegel_limiter::Admission;
+use pegel_tower::{Exchange, Gate, Passage};
+
+use super::form::{Answer, Check, Text};
+use super::hold::Hold;
+use super::{json, lease, parse, text_of};
+use crate::decide::Fault;
+use crate::decide::stated::{self, Stated};
+
+const MOST_CHECKS: usize = 1_000;
+/// Enough for most answers, so that writing one allocates once.
+const ANSWER_BYTES: usize = 512;
+
+#[inline]
+pub(crate) async fn check(gate: &Gate, body: &[u8]) -> Result<Response<Bytes>, Fault> {
+    let text = text_of(body)?;
+    if text.starts_with('[') {
+        return Box::pin(check_each(gate, text)).await;
+    }
+    let check = parse(text)?;
+    let question =
+        Question::new(&check, gate.policy()).map_err(|why| Fault::bad_request(format!("{why}.")))?;
+    Ok(json(question.answer(gate).await))
+}
+
+/// Nothing is charged unless all checks can be read. They start in order and wait together, so that a store gets
+/// them as one batch.
+async fn check_each(gate: &Gate, text: &str) -> Result<Response<Bytes>, Fault> {
+    let checks: Vec<Check<'_>> = parse(text)?;
+    if checks.len() > MOST_CHECKS {
+        return Err(Fault::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("An array has at most {MOST_CHECKS} checks."),
+        ));
+    }
+    let mut questions = Vec::with_capacity(checks.len());
+    for (index, check) in checks.iter().enumerate() {
+        let question = Question::new(check, gate.policy());
+        questions
+            .push(question.map_err(|why| Fault::bad_request(format!("The check at index {index}: {why}.")))?);
+    }
+    let answers = join_all(questions.iter().map(|question| question.answer(gate))).await;
+    Ok(json([b"[", &*answers.join(&b','), b"]"].concat()))
+}
+
+/// A check that makes sense under the policy.
+struct Question<'a> {
+    check: &'a Check<'a>,
+    method: &'a str,
+    path: &'a str,
+    stated: Stated<'a>,
+    lease: Span,
+}
+
+impl<'a> Question<'a> {
+    #[inline]
+    fn new(check: &'a Check<'a>, policy: &'a Policy) -> Result<Self, String> {
+        let mut stated = Stated::default();
+        for (Text(name), Text(value)) in check.attributes.iter().flat_map(|pairs| &pairs.0) {
+            stated.set(policy, name, value).ok_or_else(|| stated::unknown(policy, name))?;
+        }
+        let path = check.path.as_ref().map(|path| &*path.0);
+        // A whole URL would match no route, and so escape their limits.
+        if path.is_some_and(|path| !path.starts_with('/') && path != "*") {
+            return Err("`path` must start with a slash".into());
+        }
+        // Work that has no route is no mere read, which would be free under a budget.
+        let method =
+            check.method.as_ref().map_or(if path.is_some() { "GET" } else { "" }, |method| &method.0);
+        let lease = lease::length(check.lease_seconds, policy.decide.lease)?;
+        Ok(Self { check, method, path: path.unwrap_or("/"), stated, lease })
+    }
+
+    #[inline]
+    fn request(&self, gate: &Gate, headers: &HeaderMap) -> Request<'a> {
+        let check = self.check;
+        Request {
+            ip: check.ip.map(|peer| gate.identifier().client(peer, headers)),
+            cost: check.cost,
+            bytes: check.bytes.unwrap_or_default(),
+            characters: check.characters.unwrap_or_default(),
+            items: check.items.iter().flatten().map(|(field, length)| (field.into(), *length)).collect(),
+            ..Request::new(self.method, self.path)
+        }
+    }
+
+    #[inline]
+    async fn answer(&self, gate: &Gate) -> Vec<u8> {
+        let (check, policy, no_headers) = (self.check, gate.policy(), HeaderMap::new());
+        let headers = check.headers.as_ref().map_or(&no_headers, |headers| &headers.0);
+        let mut request = self.request(gate, headers);
+        let (chosen, stated) = (self.stated.choose(policy, &mut request), self.stated.caller(gate));
+        let is_stated = stated.is_some();
+        let (caller, mut passage) = gate.recognise(&mut request, headers, check.ip, stated).await;
+        let mut request = request.by(caller.identity());
+        let found = Some(caller.identity()).filter(|own| !is_stated && own.auth() != Auth::Anonymous);
+
+        let mut hold = None;
+        if let Passage::Limited = passage {
+            match chosen.and_then(|()| Hold::place(check, policy, &mut request)) {
+                Ok(placed) => hold = placed,
+                Err(refusal) => passage = Passage::Refused(refusal.into()),
+            }
+        }
+        if check.dry_run == Some(true) {
+            let decision = Box::pin(gate.try_out(&request, passage)).await;
+            return write(&trial_response(policy, &decision), &decision, None, found);
+        }
+        let Admission { mut decision, ticket } = gate.decide(&mut request, passage).await;
+        let mut id = None;
+        if !ticket.is_empty() {
+            match Box::pin(lease::keep(gate.limiter(), ticket, hold, self.lease)).await {
+                Ok(kept) => id = kept,
+                Err(error) => decision.refusal = Some(error.into()),
+            }
+        }
+        let mut exchange = Exchange::new(gate, &request, decision, headers.get(ORIGIN));
+        let mut response = Response::default();
+        if exchange.decision.is_admitted() {
+            exchange.passed(response.headers_mut());
+        } else {
+            response = exchange.refused();
+        }
+        write(&response, &exchange.decision, id.as_deref(), found)
+    }
+}
+
+/// A dry run is neither logged nor counted, so its refusal has no trace id.
+fn trial_response(policy: &Policy, decision: &Decision<'_>) -> Response<Bytes> {
+    if !decision.is_admitted() {
+        return policy.response.refuse(decision, Ulid::nil());
+    }
+    let mut response = Response::default();
+    policy.response.add_headers(decision, StatusCode::OK, response.headers_mut());
+    response
+}
+
+#[inline]
+fn write(
+    response: &Response<Bytes>,
+    decision: &Decision<'_>,
+    lease: Option<&str>,
+    identity: Option<&Identity>,
+) -> Vec<u8> {
+    let allowed = decision.is_admitted();
+    let answer = Answer {
+        allowed,
+        status: response.status().as_u16(),
+        headers: response.headers(),
+        body: str::from_utf8(response.body()).ok().filter(|_| !allowed),
+        limit: decision.refuser().map(|check| check.limit.name.as_str()),
+        lease,
+        identity,
+    };
+    let mut bytes = Vec::with_capacity(ANSWER_BYTES);
+    serde_json::to_writer(&mut bytes, &answer).expect("an answer has only text for keys");
+    bytes
+}

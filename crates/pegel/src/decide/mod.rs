@@ -1,0 +1,90 @@
+//! The decide listener: the decision API, forward auth and Envoy's rate limit service.
+
+mod api;
+mod doors;
+mod envoy;
+mod fault;
+mod forward_auth;
+mod grpc;
+mod guard;
+mod stated;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub(crate) use doors::Doors;
+use fault::Fault;
+use forward_auth::Dialect;
+use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use pegel_core::ByteSize;
+use pegel_core::policy::Door;
+use pegel_tower::ResponseBody;
+use tokio_rustls::TlsAcceptor;
+
+use crate::gateway::Live;
+use crate::listener::{Client, ClientBody, Handler};
+
+const LARGEST_BODY: usize = 1 << 20;
+
+type Reply = Response<ResponseBody<Empty<Bytes>>>;
+
+pub(crate) struct Decider;
+
+impl Handler for Decider {
+    type Body = ResponseBody<Empty<Bytes>>;
+
+    fn tls(live: &Live) -> Option<&TlsAcceptor> {
+        live.doors.tls.as_ref()
+    }
+
+    #[inline]
+    async fn handle(&self, request: Request<ClientBody>, client: &Client, live: &Arc<Live>) -> Reply {
+        // All but the commonest call are boxed, since every request pays for the size of this future.
+        if pegel_tower::grpc::is_call(request.version(), request.headers()) {
+            return Box::pin(envoy::serve(request, client.ip, live)).await;
+        }
+        route(request, client, live).await.unwrap_or_else(Fault::into_problem).map(ResponseBody::whole)
+    }
+}
+
+#[inline]
+async fn route(request: Request<ClientBody>, client: &Client, live: &Live) -> Result<Response<Bytes>, Fault> {
+    let (head, body) = request.into_parts();
+    let (gate, path) = (&*live.gate, head.uri.path());
+    let enter = |door| live.doors.enter(door, &head, client.ip, live.policy());
+    if path == "/v1/check" {
+        enter(Door::Check)?;
+        expect(&Method::POST, &head.method)?;
+        api::check(gate, &read(body).await?).await
+    } else if let Some(dialect) = Dialect::at(path) {
+        enter(Door::ForwardAuth)?;
+        Box::pin(forward_auth::decide(gate, &head.headers, client.ip, dialect)).await
+    } else if let Some((id, action)) = api::Action::at(path) {
+        enter(Door::Check)?;
+        expect(&Method::POST, &head.method)?;
+        Box::pin(action.run(gate.limiter(), id, &read(body).await?)).await
+    } else if path == "/openapi.json" {
+        expect(&Method::GET, &head.method)?;
+        Ok(api::openapi())
+    } else {
+        Err(Fault::new(StatusCode::NOT_FOUND, "Nothing is served at this path; /openapi.json lists what is."))
+    }
+}
+
+#[inline]
+fn expect(wanted: &'static Method, method: &Method) -> Result<(), Fault> {
+    if method == wanted { Ok(()) } else { Err(Fault::wrong_method(wanted)) }
+}
+
+#[inline]
+async fn read(body: ClientBody) -> Result<Bytes, Fault> {
+    match Limited::new(body, LARGEST_BODY).collect().await {
+        Ok(whole) => Ok(whole.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => {
+            let message = format!("The body is larger than {}.", ByteSize(LARGEST_BODY as u64));
+            Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+        }
+        Err(error) => Err(Fault::bad_request(format!("The call cannot be read: {error}."))),
+    }
+}
