@@ -50,7 +50,8 @@ pub(super) struct WorkerThread {
 }
 
 pub(crate) fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
+    // A request takes several polls, so the default would ask the kernel for events every twenty requests.
+    Builder::new_current_thread().event_interval(256).enable_all().build()
 }
 
 impl Worker {

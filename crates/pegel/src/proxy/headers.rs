@@ -29,13 +29,13 @@ fn is_hop_by_hop(name: &str) -> bool {
 
 /// Backends that follow CGI read `X_Real_IP` as `X-Real-IP`.
 fn describes_client(name: &str) -> bool {
-    let starts_with = |start: &str| {
-        let dashed = name.bytes().map(|byte| if byte == b'_' { b'-' } else { byte });
-        name.len() >= start.len() && dashed.take(start.len()).eq(start.bytes())
+    let is_listed = |name: &str| {
+        matches!(name, "forwarded" | "x-real-ip" | "x-client-ip" | "true-client-ip" | "cf-connecting-ip")
+            || name.starts_with("x-forwarded-")
     };
-    let is = |other: &str| name.len() == other.len() && starts_with(other);
-    starts_with("x-forwarded-")
-        || ["forwarded", "x-real-ip", "x-client-ip", "true-client-ip", "cf-connecting-ip"].into_iter().any(is)
+    let may_be_listed =
+        matches!(name.as_bytes(), [b'x', b'-' | b'_', ..] | [b'c', b'f', ..] | [b'f' | b't', ..]);
+    may_be_listed && (is_listed(name) || (name.contains('_') && is_listed(&name.replace('_', "-"))))
 }
 
 /// Whether a header could identify the caller to a provider, or steer the operator's account there.
@@ -179,10 +179,10 @@ pub(super) fn for_client(
     headers: &mut HeaderMap,
     is_provider: bool,
 ) -> Result<Vec<HeaderName>, &'static str> {
-    let (mut has_connection, mut has_coding, mut has_others) = (false, false, false);
-    for name in headers.keys() {
+    let (mut has_connection, mut may_name, mut has_coding, mut has_others) = (false, false, false, false);
+    for (name, value) in &*headers {
         match name.as_str() {
-            "connection" => has_connection = true,
+            "connection" => (has_connection, may_name) = (true, may_name || value != "keep-alive"),
             "transfer-encoding" => has_coding = true,
             name => has_others |= is_hop_by_hop(name),
         }
@@ -194,9 +194,8 @@ pub(super) fn for_client(
         headers.remove(CONTENT_LENGTH);
         headers.remove(TRANSFER_ENCODING);
     }
-    let mut named = Vec::new();
+    let named = if may_name { remove_named(headers) } else { Vec::new() };
     if has_connection {
-        named = remove_named(headers);
         headers.remove(CONNECTION);
     }
     if has_others {

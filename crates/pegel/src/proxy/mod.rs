@@ -96,7 +96,7 @@ fn prepare(request: &mut Request<Upload>, service: &Service, passage: &Passage<'
     let Passage { policy, client, websocket } = passage;
     let is_http2 = (service.settings.http2 || grpc::is_call(request.version(), request.headers()))
         && websocket.is_none();
-    let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
+    let version = request.version();
     let has_unknown_length = request.body().size_hint().exact().is_none();
     let trust = match (service.settings.is_guarded(), policy.address.trusts(client.ip)) {
         (true, _) => Trust::Provider,

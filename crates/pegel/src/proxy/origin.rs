@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use http::header::HOST;
 use http::uri::{Authority, PathAndQuery, Scheme};
-use http::{HeaderValue, Request, Uri};
+use http::{HeaderValue, Request, Uri, Version};
 use pegel_core::policy::{Upstream, UpstreamUrl};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
@@ -69,7 +69,7 @@ impl Origin {
         protocol == Protocol::Http2 || !self.shared.url.prefix().is_empty()
     }
 
-    /// Gives a request this origin's `Host` and, where `original` is given, its form of that target.
+    /// Gives a request its HTTP version, this origin's `Host` and, where `original` is given, its form of that target.
     #[inline]
     pub(super) fn address(
         &self,
@@ -78,7 +78,8 @@ impl Origin {
         protocol: Protocol,
     ) -> Result<(), http::Error> {
         let Shared { url, host, sets_host, .. } = &*self.shared;
-        if *sets_host || !request.headers().contains_key(HOST) {
+        let may_lack_host = std::mem::replace(request.version_mut(), Version::HTTP_11) == Version::HTTP_10;
+        if *sets_host || (may_lack_host && !request.headers().contains_key(HOST)) {
             request.headers_mut().insert(HOST, host.clone());
         }
         let Some(mut path) = original.and_then(Uri::path_and_query).cloned() else { return Ok(()) };
@@ -87,7 +88,7 @@ impl Origin {
         }
         let mut target = Uri::builder().path_and_query(path);
         if protocol == Protocol::Http2 {
-            let authority = Authority::try_from(request.headers()[HOST].as_bytes())?;
+            let authority = Authority::try_from(request.headers().get(HOST).unwrap_or(host).as_bytes())?;
             target =
                 target.scheme(if url.is_https() { Scheme::HTTPS } else { Scheme::HTTP }).authority(authority);
         }

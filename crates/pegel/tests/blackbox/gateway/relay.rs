@@ -87,11 +87,19 @@ async fn hop_by_hop_fields_stay_on_their_side() {
 #[tokio::test]
 async fn forwarding_headers_are_kept_only_from_trusted_proxies() {
     let gateway = Gateway::start("trusted_proxies = ['127.0.0.2']").await;
-    let names = ["x-forwarded-for", "x-forwarded-proto", "x-forwarded-host", "x_real_ip", "forwarded"];
+    let names = [
+        "x-forwarded-for",
+        "x-forwarded-proto",
+        "x-forwarded-host",
+        "x_real_ip",
+        "forwarded",
+        "true-client-ip",
+        "cf_connecting_ip",
+    ];
     let call = names.iter().fold(gateway.get("/"), |call, name| call.header(name, "203.0.113.7"));
     let seen = || names.map(|name| gateway.upstream.last().header(name).unwrap_or_default());
     call.clone().await.expect(200);
-    assert_eq!(seen(), ["127.0.0.1", "http", "", "", ""]);
+    assert_eq!(seen(), ["127.0.0.1", "http", "", "", "", "", ""]);
     call.from("127.0.0.2").await.expect(200);
     assert_eq!(seen()[..3], ["203.0.113.7, 127.0.0.2", "203.0.113.7", "203.0.113.7"]);
 }
