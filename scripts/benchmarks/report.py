@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from benchmarks.load import BenchError
+
 
 @dataclass(frozen=True)
 class Result:
@@ -28,14 +30,18 @@ class Target:
     at_least: float | None = None
     at_most: float | None = None
 
+    @property
+    def is_missed(self) -> bool:
+        is_below = self.at_least is not None and self.value < self.at_least
+        return is_below or (self.at_most is not None and self.value > self.at_most)
+
     def row(self) -> list[str]:
-        bound, is_met = "", None
-        if self.at_least is not None:
-            bound, is_met = f"at least {self.at_least:g}{self.unit}", self.value >= self.at_least
-        elif self.at_most is not None:
-            bound, is_met = f"at most {self.at_most:g}{self.unit}", self.value <= self.at_most
-        verdict = {True: "met", False: "MISSED", None: ""}[is_met]
-        return [self.name, f"{self.value:.2f}{self.unit}", bound, verdict]
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        bound = ", ".join(
+            f"{words} {edge:g}{self.unit}" for words, edge in bounds.items() if edge is not None
+        )
+        value = f"{self.value:,}" if isinstance(self.value, int) else f"{self.value:.2f}"
+        return [self.name, value + self.unit, bound, bound and ("MISSED" if self.is_missed else "met")]
 
 
 def lower_quartile(values: Iterable[float]) -> float:
@@ -64,3 +70,9 @@ def print_targets(targets: Sequence[Target]) -> None:
     if targets:
         print("\nTargets")
         print_table([target.row() for target in targets])
+
+
+def require(targets: Sequence[Target]) -> None:
+    print_targets(targets)
+    if missed := [target.name for target in targets if target.is_missed]:
+        raise BenchError(f"missed: {'; '.join(missed)}")

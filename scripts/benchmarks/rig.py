@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import resource
 import shutil
 import socket
 import statistics
@@ -29,10 +30,20 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def pinned(core: int, command: Sequence[str | Path]) -> list[str]:
+def need_open_files(count: int) -> None:
+    """Raises the limit of this process, and of those that it starts from now on."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most < count:
+        raise BenchError(f"this needs {count} open files, and `ulimit -Hn` allows {most}")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def pinned(core: int | None, command: Sequence[str | Path]) -> list[str]:
+    """Without a `core`, it may use both."""
     if shutil.which(command[0]) is None:
         raise BenchError(f"{command[0]} is not installed; scripts/test installs what benchmarks need")
-    return ["taskset", "--cpu-list", str(core), *map(str, command)]
+    cores = f"{SERVER_CORE},{LOAD_CORE}" if core is None else str(core)
+    return ["taskset", "--cpu-list", cores, *map(str, command)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,14 @@ class Server:
     @property
     def url(self) -> str:
         return f"{self.scheme}://127.0.0.1:{self.port}"
+
+    @property
+    def folder(self) -> Path:
+        """Where it runs. Its output is in the file `log`."""
+        return Path(f"/proc/{self.pid}/cwd")
+
+    def descriptors(self) -> int:
+        return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
 
     def cpu_ns(self) -> int:
         """User and system time of all threads. The number is what clock_getcpuclockid(3) gives on Linux."""
@@ -70,7 +89,7 @@ class Contender:
 class Bench(ExitStack):
     """One scenario's scratch folder and processes, which end with it."""
 
-    def __init__(self, binary: Path, rounds: int, seconds: int) -> None:
+    def __init__(self, binary: Path, rounds: int = 1, seconds: int = 1) -> None:
         super().__init__()
         if SERVER_CORE == LOAD_CORE:
             raise BenchError("benchmarks need two cores")
@@ -88,7 +107,7 @@ class Bench(ExitStack):
         *,
         files: Mapping[str, str] | None = None,
         env: Mapping[str, str] | None = None,
-        core: int = SERVER_CORE,
+        core: int | None = SERVER_CORE,
     ) -> Server:
         """Runs `command` in a folder of its own that has `files`, and waits until it listens on `port`."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))

@@ -25,6 +25,11 @@ REFUSAL_BODY = (
 )
 
 
+def address(number: int) -> str:
+    """One in another /64 for each number below 2³², from the range for documentation."""
+    return f"2001:db8:{number >> 16:x}:{number & 0xFFFF:x}::1"
+
+
 def start_nginx(bench: Bench, name: str, server: str, *, http: str = "", core: int = SERVER_CORE) -> Server:
     """One nginx process, with these directives in its `server` and `http` blocks."""
     port = free_port()
@@ -135,15 +140,21 @@ def pegel(
     name: str = "Pegel",
     arguments: Sequence[str] = (),
     files: Mapping[str, str] | None = None,
+    workers: int = 1,
+    launcher: Sequence[str] = (),
 ) -> Server:
-    """`pegel serve` with one worker and otherwise its defaults. The standard keys are in `keys.csv`."""
+    """`pegel serve` with one worker and otherwise its defaults. The standard keys are in `keys.csv`.
+
+    Several workers may use both cores. A `launcher` is a command that becomes the rest of its arguments.
+    """
     port = free_port()
     keys = "id,key\n" + "".join(f"{name},{key}\n" for name, key in KEYS.items())
-    options = ["--listen", f"127.0.0.1:{port}", "--upstream", to.url, "--workers", "1", *arguments]
+    options = ["--listen", f"127.0.0.1:{port}", "--upstream", to.url, "--workers", str(workers), *arguments]
     return bench.start(
         name,
-        [bench.binary, "serve", *options],
+        [*launcher, bench.binary, "serve", *options],
         port,
         files={"pegel.toml": policy, "keys.csv": keys, **(files or {})},
         env={"PEGEL_ADMIN_LISTEN": "127.0.0.1:0"},
+        core=SERVER_CORE if workers == 1 else None,
     )

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import socket
 import statistics
 import time
@@ -10,7 +9,7 @@ import time
 from benchmarks import servers
 from benchmarks.load import BenchError, Load, request
 from benchmarks.report import Target, lower_quartile
-from benchmarks.rig import LOAD_CORE, Bench, Contender, Server
+from benchmarks.rig import LOAD_CORE, Bench, Contender, Server, need_open_files
 from benchmarks.scenarios import scenario
 
 POLICY = """
@@ -138,10 +137,7 @@ def event_delay(bench: Bench) -> list[Target]:
 @scenario
 def streams(bench: Bench) -> list[Target]:
     """Resident memory with 5,000 metered streams open"""
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if most_files < 3 * STREAMS:
-        raise BenchError(f"this needs {3 * STREAMS} open files, and `ulimit -Hn` allows {most_files}")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    need_open_files(3 * STREAMS)
     provider = Provider(bench)
     pegel = servers.pegel(bench, provider.server, POLICY)
     before = pegel.memory_bytes()
