@@ -1,7 +1,9 @@
 //! `POST /v1/check`.
 
+use std::pin::pin;
+
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all, poll_immediate};
 use http::header::ORIGIN;
 use http::{HeaderMap, Response, StatusCode};
 use pegel_core::style::Ulid;
@@ -16,8 +18,7 @@ use crate::decide::Fault;
 use crate::decide::stated::{self, Stated};
 
 const MOST_CHECKS: usize = 1_000;
-/// Enough for most answers, so that writing one allocates once.
-const ANSWER_BYTES: usize = 512;
+const USUAL_ANSWER_BYTES: usize = 256;
 
 #[inline]
 pub(crate) async fn check(gate: &Gate, body: &[u8]) -> Result<Response<Bytes>, Fault> {
@@ -47,8 +48,24 @@ async fn check_each(gate: &Gate, text: &str) -> Result<Response<Bytes>, Fault> {
         questions
             .push(question.map_err(|why| Fault::bad_request(format!("The check at index {index}: {why}.")))?);
     }
-    let answers = join_all(questions.iter().map(|question| question.answer(gate))).await;
-    Ok(json([b"[", &*answers.join(&b','), b"]"].concat()))
+    let mut array = Vec::with_capacity(questions.len() * USUAL_ANSWER_BYTES);
+    let mut add = |answer: Vec<u8>| {
+        array.push(if array.is_empty() { b'[' } else { b',' });
+        array.extend_from_slice(&answer);
+    };
+    // In memory a check is done at once. Only from the first that waits do they need room side by side.
+    let mut rest = questions.iter();
+    while let Some(question) = rest.next() {
+        let mut answer = pin!(question.answer(gate));
+        if let Some(answer) = poll_immediate(answer.as_mut()).await {
+            add(answer);
+        } else {
+            let (first, others) = join(answer, join_all(rest.by_ref().map(|next| next.answer(gate)))).await;
+            [first].into_iter().chain(others).for_each(&mut add);
+        }
+    }
+    array.extend_from_slice(if array.is_empty() { b"[]" } else { b"]" });
+    Ok(json(array))
 }
 
 /// A check that makes sense under the policy.
@@ -160,7 +177,7 @@ fn write(
         lease,
         identity,
     };
-    let mut bytes = Vec::with_capacity(ANSWER_BYTES);
+    let mut bytes = Vec::with_capacity(USUAL_ANSWER_BYTES);
     serde_json::to_writer(&mut bytes, &answer).expect("an answer has only text for keys");
     bytes
 }
