@@ -103,6 +103,7 @@ impl Per {
     pub fn subject(&self, request: &Request<'_>, secret: &Secret) -> (Subject, bool) {
         match &*self.0 {
             [attribute] => {
+                let attribute = if *attribute == Attribute::Caller { request.caller() } else { attribute };
                 if let Some(text) = request.identity.value(attribute) {
                     return (secret.subject(attribute, Value::Text(text)), true);
                 }

@@ -58,29 +58,36 @@ fn overflow_of(subject: Subject) -> Subject {
 /// The locked shards of one call, and the record that it used last.
 struct Locked<'l, 'c> {
     shards: &'l mut [(usize, MutexGuard<'c, Shard>)],
-    last: Option<(Subject, usize)>,
+    /// Its subject, its shard's place among `shards`, and its own place there.
+    last: Option<(Subject, usize, usize)>,
 }
 
 impl Locked<'_, '_> {
     /// A subject's shard, and the place of its record there.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, subject: Subject) -> (&mut Shard, Option<usize>) {
-        let held = self.shards.iter().position(|(number, _)| *number == shard_of(subject)).unwrap_or(0);
-        let shard = &mut *self.shards[held].1;
-        if self.last.is_none_or(|(last, _)| last != subject) {
-            self.last = shard.find(subject).map(|place| (subject, place));
+        match self.last {
+            Some((last, held, place)) if last == subject => (&mut self.shards[held].1, Some(place)),
+            _ => self.look_up(subject),
         }
-        (shard, self.last.map(|(_, place)| place))
     }
 
-    #[inline]
+    fn look_up(&mut self, subject: Subject) -> (&mut Shard, Option<usize>) {
+        let held = self.shards.iter().position(|(number, _)| *number == shard_of(subject)).unwrap_or(0);
+        let shard = &mut *self.shards[held].1;
+        let place = shard.find(subject);
+        self.last = place.map(|place| (subject, held, place));
+        (shard, place)
+    }
+
+    #[inline(always)]
     fn cell(&mut self, subject: Subject, meter: MeterId) -> Option<&mut Cell> {
         let (shard, place) = self.find(subject);
         let record = shard.record(place?);
         record.search(meter).ok().map(|place| &mut record.cells[place])
     }
 
-    #[inline]
+    #[inline(always)]
     fn dirty_cell(&mut self, subject: Subject, meter: MeterId) -> Option<&mut Cell> {
         let (shard, place) = self.find(subject);
         let record = shard.dirty_record(place?);
@@ -126,13 +133,12 @@ impl Counters {
         let (mut is_admitted, mut newcomers) = (!call.mode.is_refused, 0);
         for check in checks.iter_mut() {
             if check.has_counter() {
-                check.standing = match locked.cell(check.terms.subject, call.binding.meter(check.limit)) {
-                    Some(cell) => cell.counter.look(&check.limit.rule, &check.terms, now),
-                    None => {
-                        newcomers += 1;
-                        self.look_at_newcomer(&mut locked, call.binding, check, now)
-                    }
-                };
+                if let Some(cell) = locked.cell(check.terms.subject, call.binding.meter(check.limit)) {
+                    check.standing = cell.counter.look(&check.limit.rule, &check.terms, now);
+                } else {
+                    newcomers += 1;
+                    check.standing = self.look_at_newcomer(&mut locked, call.binding, check, now);
+                }
                 check.is_over = check.standing.ready_at != Timestamp::EPOCH;
             }
             is_admitted &= !check.refuses();
@@ -200,6 +206,7 @@ impl Counters {
     }
 
     /// Where the limit's table is full, this turns an unverified subject into the one of its overflow counter.
+    #[inline(never)]
     fn look_at_newcomer(
         &self,
         locked: &mut Locked<'_, '_>,
@@ -222,6 +229,7 @@ impl Counters {
         )
     }
 
+    #[inline(never)]
     fn add<'l>(
         &self,
         locked: &'l mut Locked<'_, '_>,
