@@ -12,8 +12,12 @@ STREAMS_PER_CONNECTION = 8
 
 def command(url: str, load: Load, seconds: int, log: Path) -> list[str | Path]:
     """h2load repeats one request, so each round takes another. It has as many in flight as wrk would."""
-    line, *fields = random.choice(load.requests).decode().strip().split("\r\n")
-    headers = [f"--header={field}" for field in fields if not field.startswith("Host:")]
+    head, _, body = random.choice(load.requests).partition(b"\r\n\r\n")
+    line, *fields = head.decode().split("\r\n")
+    headers = [f"--header={field}" for field in fields if not field.startswith(("Host:", "Content-Length:"))]
+    if body:
+        log.with_suffix(".body").write_bytes(body)
+        headers.append(f"--data={log.with_suffix('.body')}")
     shape = [f"-c{load.connections // STREAMS_PER_CONNECTION}", f"-m{STREAMS_PER_CONNECTION}", f"-D{seconds}"]
     log.unlink(missing_ok=True)
     return ["h2load", *shape, *headers, f"--log-file={log}", url + line.split()[1]]

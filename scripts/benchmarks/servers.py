@@ -12,6 +12,7 @@ from benchmarks.load import Load, request
 from benchmarks.rig import LOAD_CORE, SERVER_CORE, Bench, Server, free_port
 
 KEYS = {f"k{number}": hashlib.sha256(b"%d" % number).hexdigest()[:32] for number in range(10_000)}
+KEYS_FILE = "id,key\n" + "".join(f"{name},{key}\n" for name, key in KEYS.items())
 KEY_REQUESTS = [request("/api/v1/items", {"X-API-Key": key}) for key in KEYS.values()]
 ADMITTED = Load(KEY_REQUESTS)
 REFUSED = Load(KEY_REQUESTS, status=429, may_refill=True)
@@ -148,13 +149,12 @@ def pegel(
     Several workers may use both cores. A `launcher` is a command that becomes the rest of its arguments.
     """
     port = free_port()
-    keys = "id,key\n" + "".join(f"{name},{key}\n" for name, key in KEYS.items())
     options = ["--listen", f"127.0.0.1:{port}", "--upstream", to.url, "--workers", str(workers), *arguments]
     return bench.start(
         name,
         [*launcher, bench.binary, "serve", *options],
         port,
-        files={"pegel.toml": policy, "keys.csv": keys, **(files or {})},
+        files={"pegel.toml": policy, "keys.csv": KEYS_FILE, **(files or {})},
         env={"PEGEL_ADMIN_LISTEN": "127.0.0.1:0"},
         core=SERVER_CORE if workers == 1 else None,
     )
