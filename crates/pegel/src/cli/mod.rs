@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod demo;
+mod import;
 mod init;
 pub(crate) mod output;
 mod schema;
@@ -39,6 +40,8 @@ enum Command {
     Init(init::Arguments),
     /// Validate the policy and summarise it
     Check(check::Arguments),
+    /// Turn another limiter's configuration into a policy, and list what differs
+    Import(import::Arguments),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -52,6 +55,7 @@ impl Command {
             Self::Serve(arguments) => serve::run(arguments, config),
             Self::Init(arguments) => init::run(&arguments, config),
             Self::Check(arguments) => check::run(&arguments, config),
+            Self::Import(arguments) => import::run(&arguments),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }

@@ -1,6 +1,7 @@
 //! The ways in besides the gateway.
 
 mod checks;
+mod envoy;
 mod guards;
 mod leases;
 mod parity;
