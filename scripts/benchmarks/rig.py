@@ -30,12 +30,13 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def need_open_files(count: int) -> None:
-    """Raises the limit of this process, and of those that it starts from now on."""
+def need_open_files(count: int) -> int:
+    """Raises the limit of this process, and of those that it starts from now on. Gives the new limit."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most < count:
         raise BenchError(f"this needs {count} open files, and `ulimit -Hn` allows {most}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return most
 
 
 def pinned(core: int | None, command: Sequence[str | Path]) -> list[str]:
@@ -73,7 +74,10 @@ class Server:
 
     def memory_bytes(self, field: str = "VmRSS") -> int:
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+        for line in lines:
+            if line.startswith(f"{field}:"):
+                return int(line.split()[1]) * 1024
+        raise BenchError(f"{self.name} has ended")
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,11 @@ class Bench(ExitStack):
         }
         print_results(results)
         return results
+
+    def send(self, contender: Contender, count: int) -> None:
+        """Sends at least `count` requests."""
+        while count > 0:
+            count -= self._round(contender)[0].answers
 
     def send_each(self, server: Server, load: Load) -> None:
         """Sends every request at least once."""

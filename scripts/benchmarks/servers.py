@@ -31,27 +31,39 @@ def address(number: int) -> str:
     return f"2001:db8:{number >> 16:x}:{number & 0xFFFF:x}::1"
 
 
-def start_nginx(bench: Bench, name: str, server: str, *, http: str = "", core: int = SERVER_CORE) -> Server:
+def start_nginx(
+    bench: Bench, name: str, server: str, *, http: str = "", core: int = SERVER_CORE, connections: int = 1024
+) -> Server:
     """One nginx process, with these directives in its `server` and `http` blocks."""
     port = free_port()
     paths = " ".join(f"{kind}_temp_path .;" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     config = f"""
         daemon off; master_process off; pid nginx.pid; error_log stderr crit;
-        events {{ worker_connections 1024; }}
+        events {{ worker_connections {connections}; }}
         http {{
             access_log off; server_tokens off; {paths}
             keepalive_requests 1000000000; keepalive_timeout 1h;
             default_type application/json;
             {http}
-            server {{ listen 127.0.0.1:{port}; {server} }}
+            server {{ listen 127.0.0.1:{port} backlog={connections}; {server} }}
         }}"""
     command = ["nginx", "-p", ".", "-c", "nginx.conf"]
     return bench.start(name, command, port, files={"nginx.conf": config}, core=core)
 
 
-def upstream(bench: Bench, body: str = '{"ok":true}') -> Server:
-    """Answers everything with `body`, on the load's core."""
-    return start_nginx(bench, "upstream", f"location / {{ return 200 '{body}'; }}", core=LOAD_CORE)
+def upstream(bench: Bench, body: str = '{"ok":true}', *, connections: int = 1024) -> Server:
+    """Answers everything but downloads with `body`, on the load's core."""
+    locations = f"""
+        location / {{ return 200 '{body}'; }}
+        location /downloads/ {{ alias "{bench.folder}/"; sendfile on; }}"""
+    return start_nginx(bench, "upstream", locations, core=LOAD_CORE, connections=connections)
+
+
+def download(bench: Bench, size: int) -> str:
+    """The path at which the upstream has that many bytes."""
+    with (bench.folder / str(size)).open("wb") as file:
+        file.truncate(size)
+    return f"/downloads/{size}"
 
 
 def nginx(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
@@ -79,7 +91,15 @@ def nginx(bench: Bench, to: Server, *, per_minute: int = PLENTY) -> Server:
     return start_nginx(bench, "nginx", server, http=http)
 
 
-def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY, pem: str = "") -> Server:
+def haproxy(
+    bench: Bench,
+    to: Server,
+    *,
+    per_minute: int = PLENTY,
+    pem: str = "",
+    threads: int = 1,
+    connections: int = 2_000,
+) -> Server:
     """With a key and its certificate in `pem`, it serves TLS."""
     port = free_port()
     refusal = f"""status 429 content-type application/json string '{REFUSAL_BODY}' hdr Retry-After 45 \
@@ -90,9 +110,9 @@ def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY, pem: str = ""
     )
     config = f"""
         global
-            nbthread 1
+            nbthread {threads}
             # With fewer, HAProxy saves descriptors by closing idle upstream connections.
-            maxconn 2000
+            maxconn {connections}
         defaults
             mode http
             timeout connect 5s
@@ -115,9 +135,8 @@ def haproxy(bench: Bench, to: Server, *, per_minute: int = PLENTY, pem: str = ""
             server api 127.0.0.1:{to.port}
 """
     files = {"haproxy.cfg": config, "keys.map": "".join(f"{key} {name}\n" for name, key in KEYS.items())}
-    return bench.start(
-        "HAProxy", ["haproxy", "-db", "-f", "haproxy.cfg"], port, files=files | {"tls.pem": pem}
-    )
+    command, core = ["haproxy", "-db", "-f", "haproxy.cfg"], SERVER_CORE if threads == 1 else None
+    return bench.start("HAProxy", command, port, files=files | {"tls.pem": pem}, core=core)
 
 
 def three_limits(per: str = "caller", per_minute: int = PLENTY) -> str:
