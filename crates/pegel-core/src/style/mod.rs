@@ -128,6 +128,13 @@ impl Style {
         }
     }
 
+    /// Gives `take` each limit header of an admitted request, for callers that need no map of them.
+    #[inline]
+    pub fn each_admitted_header(&self, decision: &Decision<'_>, take: impl FnMut(&HeaderName, &[u8])) {
+        let values = Values { style: self, decision, main: self.reported(decision), trace_id: None };
+        self.each_header(&values, Sent::Admitted, &mut Text::with_capacity(USUAL_HEADER), take);
+    }
+
     /// Pegel's own answer to a refused request.
     pub fn refuse(&self, decision: &Decision<'_>, trace_id: Ulid) -> Response<Bytes> {
         let Some(refusal) = &decision.refusal else { return Response::default() };
@@ -170,6 +177,22 @@ impl Style {
 
     #[inline]
     fn insert(&self, values: &Values<'_>, sent: Sent, headers: &mut HeaderMap, text: &mut Text) {
+        self.each_header(values, sent, text, |name, value| {
+            if let Ok(value) = HeaderValue::from_bytes(value) {
+                // An upstream may have filled the map.
+                _ = headers.try_insert(name.clone(), value);
+            }
+        });
+    }
+
+    #[inline]
+    fn each_header(
+        &self,
+        values: &Values<'_>,
+        sent: Sent,
+        text: &mut Text,
+        mut take: impl FnMut(&HeaderName, &[u8]),
+    ) {
         for header in self.headers.iter().filter(|header| header.sent == Sent::Always || header.sent == sent)
         {
             let name = match &header.names[..] {
@@ -179,10 +202,8 @@ impl Style {
             text.clear();
             if let Some(name) = name
                 && values.render(&header.value, Escape::None, text)
-                && let Ok(value) = HeaderValue::from_bytes(text)
             {
-                // An upstream may have filled the map.
-                _ = headers.try_insert(name.clone(), value);
+                take(name, text);
             }
         }
     }

@@ -11,12 +11,12 @@ mod stated;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 pub(crate) use doors::Doors;
 use fault::Fault;
 use forward_auth::Dialect;
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Empty};
 use pegel_core::ByteSize;
 use pegel_core::policy::Door;
 use pegel_tower::ResponseBody;
@@ -77,14 +77,25 @@ fn expect(wanted: &'static Method, method: &Method) -> Result<(), Fault> {
     if method == wanted { Ok(()) } else { Err(Fault::wrong_method(wanted)) }
 }
 
+/// A body usually comes as one frame, which is not copied.
 #[inline]
-async fn read(body: ClientBody) -> Result<Bytes, Fault> {
-    match Limited::new(body, LARGEST_BODY).collect().await {
-        Ok(whole) => Ok(whole.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => {
+async fn read(mut body: ClientBody) -> Result<Bytes, Fault> {
+    let mut whole = Bytes::new();
+    while let Some(frame) = body.frame().await {
+        let frame =
+            frame.map_err(|error| Fault::bad_request(format!("The call cannot be read: {error}.")))?;
+        let part = frame.into_data().unwrap_or_default();
+        if whole.len() + part.len() > LARGEST_BODY {
             let message = format!("The body is larger than {}.", ByteSize(LARGEST_BODY as u64));
-            Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, message))
+            return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
-        Err(error) => Err(Fault::bad_request(format!("The call cannot be read: {error}."))),
+        whole = if whole.is_empty() {
+            part
+        } else {
+            let mut longer = BytesMut::from(whole);
+            longer.extend_from_slice(&part);
+            longer.freeze()
+        };
     }
+    Ok(whole)
 }

@@ -7,11 +7,12 @@ use futures_util::future::{join, join_all, poll_immediate};
 use http::header::ORIGIN;
 use http::{HeaderMap, Response, StatusCode};
 use pegel_core::style::Ulid;
-use pegel_core::{Auth, Decision, Identity, Policy, Request, Span};
+use pegel_core::{Auth, Policy, Request, Span};
 use pegel_limiter::Admission;
 use pegel_tower::{Exchange, Gate, Passage};
 
-use super::form::{Answer, Check, Text};
+use super::answer::Answer;
+use super::form::{Check, Text};
 use super::hold::Hold;
 use super::{json, lease, parse, text_of};
 use crate::decide::Fault;
@@ -29,7 +30,7 @@ pub(crate) async fn check(gate: &Gate, body: &[u8]) -> Result<Response<Bytes>, F
     let check = parse(text)?;
     let question =
         Question::new(&check, gate.policy()).map_err(|why| Fault::bad_request(format!("{why}.")))?;
-    Ok(json(question.answer(gate).await))
+    Ok(json(question.answer(gate, Vec::with_capacity(USUAL_ANSWER_BYTES)).await))
 }
 
 /// Nothing is charged unless all checks can be read. They start in order and wait together, so that a store gets
@@ -49,22 +50,23 @@ async fn check_each(gate: &Gate, text: &str) -> Result<Response<Bytes>, Fault> {
             .push(question.map_err(|why| Fault::bad_request(format!("The check at index {index}: {why}.")))?);
     }
     let mut array = Vec::with_capacity(questions.len() * USUAL_ANSWER_BYTES);
-    let mut add = |answer: Vec<u8>| {
-        array.push(if array.is_empty() { b'[' } else { b',' });
-        array.extend_from_slice(&answer);
-    };
+    array.push(b'[');
     // In memory a check is done at once. Only from the first that waits do they need room side by side.
     let mut rest = questions.iter();
     while let Some(question) = rest.next() {
-        let mut answer = pin!(question.answer(gate));
-        if let Some(answer) = poll_immediate(answer.as_mut()).await {
-            add(answer);
+        if array.len() > 1 {
+            array.push(b',');
+        }
+        let mut answer = pin!(question.answer(gate, array));
+        if let Some(longer) = poll_immediate(answer.as_mut()).await {
+            array = longer;
         } else {
-            let (first, others) = join(answer, join_all(rest.by_ref().map(|next| next.answer(gate)))).await;
-            [first].into_iter().chain(others).for_each(&mut add);
+            let others = join_all(rest.by_ref().map(|next| next.answer(gate, b",".into())));
+            let (longer, others) = join(answer, others).await;
+            array = [longer, others.concat()].concat();
         }
     }
-    array.extend_from_slice(if array.is_empty() { b"[]" } else { b"]" });
+    array.push(b']');
     Ok(json(array))
 }
 
@@ -109,16 +111,17 @@ impl<'a> Question<'a> {
         }
     }
 
+    /// Decides the check, and gives `json` back with the answer at its end.
     #[inline]
-    async fn answer(&self, gate: &Gate) -> Vec<u8> {
+    async fn answer(&self, gate: &Gate, mut json: Vec<u8>) -> Vec<u8> {
         let (check, policy, no_headers) = (self.check, gate.policy(), HeaderMap::new());
         let headers = check.headers.as_ref().map_or(&no_headers, |headers| &headers.0);
         let mut request = self.request(gate, headers);
         let (chosen, stated) = (self.stated.choose(policy, &mut request), self.stated.caller(gate));
         let is_stated = stated.is_some();
         let (caller, mut passage) = gate.recognise(&mut request, headers, check.ip, stated).await;
-        let mut request = request.by(caller.identity());
-        let found = Some(caller.identity()).filter(|own| !is_stated && own.auth() != Auth::Anonymous);
+        request.identity = caller.identity();
+        let identity = Some(caller.identity()).filter(|own| !is_stated && own.auth() != Auth::Anonymous);
 
         let mut hold = None;
         if let Passage::Limited = passage {
@@ -129,7 +132,11 @@ impl<'a> Question<'a> {
         }
         if check.dry_run == Some(true) {
             let decision = Box::pin(gate.try_out(&request, passage)).await;
-            return write(&trial_response(policy, &decision), &decision, None, found);
+            // It is neither logged nor counted, so its refusal has no trace id.
+            let refusal = (!decision.is_admitted()).then(|| policy.response.refuse(&decision, Ulid::nil()));
+            Answer { decision: &decision, refusal: refusal.as_ref(), lease: None, identity }
+                .write(&policy.response, &mut json);
+            return json;
         }
         let Admission { mut decision, ticket } = gate.decide(&mut request, passage).await;
         let mut id = None;
@@ -140,44 +147,9 @@ impl<'a> Question<'a> {
             }
         }
         let mut exchange = Exchange::new(gate, &request, decision, headers.get(ORIGIN));
-        let mut response = Response::default();
-        if exchange.decision.is_admitted() {
-            exchange.passed(response.headers_mut());
-        } else {
-            response = exchange.refused();
-        }
-        write(&response, &exchange.decision, id.as_deref(), found)
+        let refusal = (!exchange.decision.is_admitted()).then(|| exchange.refused());
+        Answer { decision: &exchange.decision, refusal: refusal.as_ref(), lease: id.as_deref(), identity }
+            .write(&policy.response, &mut json);
+        json
     }
-}
-
-/// A dry run is neither logged nor counted, so its refusal has no trace id.
-fn trial_response(policy: &Policy, decision: &Decision<'_>) -> Response<Bytes> {
-    if !decision.is_admitted() {
-        return policy.response.refuse(decision, Ulid::nil());
-    }
-    let mut response = Response::default();
-    policy.response.add_headers(decision, StatusCode::OK, response.headers_mut());
-    response
-}
-
-#[inline]
-fn write(
-    response: &Response<Bytes>,
-    decision: &Decision<'_>,
-    lease: Option<&str>,
-    identity: Option<&Identity>,
-) -> Vec<u8> {
-    let allowed = decision.is_admitted();
-    let answer = Answer {
-        allowed,
-        status: response.status().as_u16(),
-        headers: response.headers(),
-        body: str::from_utf8(response.body()).ok().filter(|_| !allowed),
-        limit: decision.refuser().map(|check| check.limit.name.as_str()),
-        lease,
-        identity,
-    };
-    let mut bytes = Vec::with_capacity(USUAL_ANSWER_BYTES);
-    serde_json::to_writer(&mut bytes, &answer).expect("an answer has only text for keys");
-    bytes
 }

@@ -1,4 +1,4 @@
-//! What callers of the decision API send and get. The comments go into the OpenAPI document.
+//! What callers of the decision API send. The comments go into the OpenAPI document.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -6,10 +6,10 @@ use std::fmt;
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use pegel_core::{Identity, Money, Usage};
+use pegel_core::{Money, Usage};
 use schemars::JsonSchema;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 const MOST_HEADERS: usize = 256;
@@ -51,30 +51,6 @@ pub(super) struct Check<'a> {
     pub(super) spend: Option<Money>,
     /// How long its lease lasts. Default: `decide.lease`.
     pub(super) lease_seconds: Option<u64>,
-}
-
-/// The decision on a request.
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Answer<'a> {
-    /// Whether the request may go on.
-    pub(super) allowed: bool,
-    /// 200, or the status to refuse it with.
-    pub(super) status: u16,
-    /// The headers to send to the client, in either case. Their names are in lower case.
-    #[serde(serialize_with = "write_headers")]
-    #[schemars(with = "BTreeMap<String, String>")]
-    pub(super) headers: &'a HeaderMap,
-    /// The body to refuse it with.
-    pub(super) body: Option<&'a str>,
-    /// The id to renew and settle it by, if it holds something or its status matters.
-    pub(super) lease: Option<&'a str>,
-    /// The limit that refused it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) limit: Option<&'a str>,
-    /// The attributes of the caller whose credential was in `headers`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<BTreeMap<String, String>>")]
-    pub(super) identity: Option<&'a Identity>,
 }
 
 /// How a request ended. What it leaves open is charged as it was held.
@@ -167,7 +143,11 @@ impl<'de> Visitor<'de> for PairsVisitor {
 
     #[inline]
     fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| members.next_entry().transpose()).collect::<Result<_, _>>().map(Pairs)
+        let mut pairs = Vec::new();
+        while let Some(pair) = members.next_entry()? {
+            pairs.push(pair);
+        }
+        Ok(Pairs(pairs))
     }
 }
 
@@ -230,13 +210,4 @@ impl<'de> Visitor<'de> for LinesVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, mut lines: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| lines.next_element().transpose()).collect()
     }
-}
-
-#[inline]
-fn write_headers<S: Serializer>(headers: &&HeaderMap, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(
-        headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), str::from_utf8(value.as_bytes()).unwrap_or_default())),
-    )
 }

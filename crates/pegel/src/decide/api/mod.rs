@@ -1,5 +1,6 @@
 //! The decision API: checks and leases as JSON.
 
+mod answer;
 mod check;
 mod form;
 mod hold;

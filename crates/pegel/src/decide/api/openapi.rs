@@ -1,26 +1,27 @@
-//! The OpenAPI document. Its schemas come from the types that read and write the calls.
+//! The OpenAPI document. Its schemas come from the types that read the calls.
 
 use bytes::Bytes;
 use http::Response;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::form::{Answer, Check, Outcome, Renewal};
+use super::answer::Answer;
+use super::form::{Check, Outcome, Renewal};
 
 pub(crate) fn openapi() -> Response<Bytes> {
     let settings =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-    let (mut sent, mut received) =
-        (settings.clone().into_generator(), settings.for_serialize().into_generator());
-    let one_or_many = |one| json!({ "oneOf": [one, { "type": "array", "items": one }] });
-    let mut answer = content("application/json", &one_or_many(received.subschema_for::<Answer<'_>>()));
+    let mut sent = settings.into_generator();
+    let one_or_many = |one: Value| json!({ "oneOf": [one, { "type": "array", "items": one }] });
+    let mut answer =
+        content("application/json", &one_or_many(json!({ "$ref": "#/components/schemas/Answer" })));
     answer["description"] = "The decision, or one for each check of an array.".into();
 
     let paths = json!({
         "/v1/check": { "post": {
             "operationId": "check",
             "summary": "Decide a request, or each of an array",
-            "requestBody": content("application/json", &one_or_many(sent.subschema_for::<Check<'_>>())),
+            "requestBody": content("application/json", &one_or_many(sent.subschema_for::<Check<'_>>().into())),
             "responses": { "200": answer, "default": problem("The call is at fault, and nothing was charged.") },
         } },
         "/v1/leases/{id}/settle": lease("settle", "Report how a request ended", &sent.subschema_for::<Outcome>().into()),
@@ -29,7 +30,7 @@ pub(crate) fn openapi() -> Response<Bytes> {
         "/v1/forward-auth/nginx": forward_auth("forwardAuthForNginx", "403, with the refusal's status in Pegel-Status and its body in Pegel-Body."),
     });
     let mut schemas = sent.take_definitions(true);
-    schemas.extend(received.take_definitions(true));
+    schemas.insert("Answer".into(), Answer::schema());
     let document = json!({
         "openapi": "3.1.0",
         "info": { "title": "Pegel decision API", "version": env!("CARGO_PKG_VERSION") },

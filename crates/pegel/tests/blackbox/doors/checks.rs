@@ -1,10 +1,17 @@
 //! `POST /v1/check`.
 
+use std::collections::BTreeSet;
+
 use super::{TWO_A_MINUTE, call, check, setup};
-use crate::harness::{Value, count, json};
+use crate::harness::{Setup, Value, count, json};
 
 fn each<'a>(answers: &'a Value, pointer: &str) -> Vec<&'a Value> {
     answers.as_array().unwrap().iter().map(|answer| answer.pointer(pointer).unwrap()).collect()
+}
+
+fn with_a_key(limits: &str) -> Setup {
+    setup(&format!("identity.keys.file = 'keys.csv'\n{limits}"))
+        .file("keys.csv", "id,key,user\nk1,the-first-key,ada\n")
 }
 
 #[tokio::test]
@@ -28,8 +35,7 @@ async fn stated_attributes_are_a_verified_identity() {
 
 #[tokio::test]
 async fn a_credential_in_the_headers_is_reported() {
-    let setup =
-        setup("identity.keys.file = 'keys.csv'").file("keys.csv", "id,key,user\nk1,the-first-key,ada\n");
+    let setup = with_a_key("");
     let headers = json!({ ":path": "/", "X-API-Key": ["junk", "the-first-key"] });
     let answer = check(&setup.start().await, json!({ "headers": headers })).await;
     assert_eq!(answer["identity"], json!({ "key": "k1", "user": "ada" }));
@@ -104,7 +110,7 @@ async fn the_doors_and_the_gateway_share_their_counters() {
 
 #[tokio::test]
 async fn the_openapi_document_has_every_schema_that_it_names() {
-    let gateway = setup("").start().await;
+    let gateway = with_a_key("limits.none = { requests = 0, window = '1m' }").start().await;
     let answer = call(&gateway, "GET", "/openapi.json").await.await;
     let (document, text) = (answer.json(), answer.text());
     let references: Vec<_> = text.split("\"#").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
@@ -112,4 +118,10 @@ async fn the_openapi_document_has_every_schema_that_it_names() {
     for reference in references {
         assert!(document.pointer(reference).is_some(), "{reference}");
     }
+    let fields = |object: &Value| BTreeSet::from_iter(object.as_object().unwrap().keys().cloned());
+    let described = fields(&document["components"]["schemas"]["Answer"]["properties"]);
+    assert_eq!(
+        fields(&check(&gateway, json!({ "headers": { "x-api-key": "the-first-key" } })).await),
+        described
+    );
 }
