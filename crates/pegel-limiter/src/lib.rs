@@ -45,6 +45,7 @@ pub use limiter::{Admission, Limiter};
 pub use pegel_core::policy::{LimitBuilder, PolicyBuilder};
 pub use pegel_core::{Decision, Identity, Money, Policy, PolicyError, Request, Span, Timestamp, Usage};
 pub use policy_file::{Machine, load_policy};
+pub use queue::{LONGEST_LINE, is_worth_waiting};
 pub use records::{Expect, Listing, Record, Records};
 pub use ticket::{Receipt, Settlement, Ticket};
 pub use together::JointAdmission;

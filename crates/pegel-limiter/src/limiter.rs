@@ -73,6 +73,14 @@ impl Limiter {
         Self(Arc::new(Inner { binding, store, queues, clock, has_waiting_limits }))
     }
 
+    /// The same limiter, but a limit with `wait` refuses at once. For a caller who queues on a clock of its own.
+    #[must_use]
+    pub fn without_queues(&self) -> Self {
+        let Inner { binding, store, queues, clock, .. } = &*self.0;
+        let (binding, store, queues) = (Arc::clone(binding), Arc::clone(store), Arc::clone(queues));
+        Self(Arc::new(Inner { binding, store, queues, clock: clock.clone(), has_waiting_limits: false }))
+    }
+
     /// Writes out what the store still has in memory. Call it when the last request has ended.
     ///
     /// # Errors

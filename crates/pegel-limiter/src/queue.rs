@@ -14,7 +14,8 @@ use crate::meters::MeterId;
 use crate::store::Mode;
 use crate::{Admission, Limiter};
 
-const LONGEST_LINE: usize = 1_000;
+/// The most requests that queue for one counter.
+pub const LONGEST_LINE: usize = 1_000;
 const MOST_WAITING: usize = 10_000;
 /// How often the head of a line looks whether another node or an operator has made room.
 const POLL: Duration = Duration::from_millis(100);
@@ -136,7 +137,7 @@ impl Queues {
 }
 
 /// Whether every limit that refuses may have room before its `wait` is over.
-fn is_worth_waiting(decision: &Decision<'_>, waited: Duration) -> bool {
+pub fn is_worth_waiting(decision: &Decision<'_>, waited: Duration) -> bool {
     let is_store_fault = !decision.is_admitted() && decision.refused_by.is_none();
     !is_store_fault
         && decision.checks.iter().filter(|check| check.refuses()).all(|Check { limit, standing, .. }| {

@@ -43,4 +43,5 @@ pub use bodies::{BoxError, RequestBody, ResponseBody};
 pub use failure::Failure;
 pub use gate::{Admitted, Event, Exchange, Gate, Observer, Passage};
 pub use layer::{Error, PegelLayer, PegelService};
+pub use metering::{Quote, explain_budget};
 pub use pegel_limiter::{Clock, Identity, LimitBuilder, Limiter, Policy, PolicyBuilder, load_policy};

@@ -5,12 +5,16 @@
 
 mod cli;
 mod decide;
+mod document;
 mod gateway;
 mod listener;
 mod logging;
 mod net;
 mod proxy;
+mod rehearsal;
+mod scenario;
 mod secret;
+mod simulation;
 
 use std::process::ExitCode;
 

@@ -101,6 +101,25 @@ impl ModelRequest {
         Ok(request)
     }
 
+    /// A request of which only the model, the prompt's tokens and the output cap are known, as from a log.
+    ///
+    /// # Errors
+    /// The endpoint names a model that no request can name.
+    pub fn of_size(
+        endpoint: Endpoint<'_>,
+        model: Option<&str>,
+        input: u64,
+        cap: Option<u64>,
+    ) -> Result<Self, Refusal> {
+        let empty = Self::inspect(endpoint, b"{}")?;
+        Ok(Self {
+            model: endpoint.model.or(model).map(CompactString::from),
+            bounds: Bounds { input, output: empty.bounds.output.or(cap), ..empty.bounds },
+            text_bytes: input.saturating_mul(BYTES_PER_TOKEN),
+            ..empty
+        })
+    }
+
     /// The tokens that the call will probably use.
     pub fn estimated_tokens(&self) -> u64 {
         let output = self.bounds.output.unwrap_or(TYPICAL_OUTPUT_TOKENS);

@@ -12,7 +12,7 @@ use http_body::Body;
 use meter::Meter;
 use pegel_core::pricing::ReadOn;
 use pegel_limiter::Ticket;
-pub(crate) use quote::{Quote, explain_budget};
+pub use quote::{Quote, explain_budget};
 use read_on::{Allowance, Readers};
 pub(crate) use relay::MeteredBody;
 use relay::{Tab, Watched};

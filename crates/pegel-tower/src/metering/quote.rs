@@ -14,7 +14,7 @@ use crate::body::{BodyBuffers, BufferedBody};
 
 /// The terms on which a request is metered.
 #[derive(Debug)]
-pub(crate) struct Quote {
+pub struct Quote {
     /// A price by route, which a model's usage does not change.
     pub(super) route: Option<RoutePrice>,
     pub(super) call: Option<ModelCall>,
@@ -76,7 +76,7 @@ impl Quote {
     ///
     /// # Errors
     /// A budget applies, and nothing bounds what the request may cost.
-    pub(crate) fn new(
+    pub fn new(
         policy: &Policy,
         request: &mut Request<'_>,
         model: Option<ModelRequest>,
@@ -120,6 +120,16 @@ impl Quote {
         self.route.map(RoutePrice::hold).or_else(|| by_model(self.call.as_ref()?)).unwrap_or_default()
     }
 
+    /// What a successful call costs that has used `usage`, and whose upstream has `reported` a cost or not.
+    pub fn cost(&self, usage: &Usage, reported: Option<Money>) -> Money {
+        let by_model = |call: &ModelCall| Some(call.price.as_ref()?.cost(usage, call.request.bounds.service));
+        match self.route {
+            Some(RoutePrice::Flat(price)) => price,
+            Some(RoutePrice::Reported(hold)) => reported.unwrap_or(hold),
+            None => self.call.as_ref().and_then(by_model).unwrap_or_default(),
+        }
+    }
+
     /// Lowers the output cap to what the budgets have left, if a dry run shows that the call does not fit.
     pub(crate) fn lower_cap(&mut self, dry_run: &Decision<'_>, request: &mut Request<'_>) {
         let Some(call) = &mut self.call else { return };
@@ -160,7 +170,7 @@ impl Quote {
 }
 
 /// Words a refusal by a budget: what is unspent, and what would fit. An unread request has no `quote` yet.
-pub(crate) fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
+pub fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
     let Some(check) = decision.refuser().filter(|check| is_budget(check.limit)) else { return };
     let money = |amount| check.limit.unit.format(amount);
     let (standing, capacity) = (check.standing, check.terms.capacity);

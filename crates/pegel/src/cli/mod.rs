@@ -3,12 +3,15 @@
 mod check;
 mod completions;
 mod demo;
+mod explain;
 mod import;
 mod init;
 pub(crate) mod output;
 mod schema;
 mod serve;
+mod simulate;
 pub(crate) mod table;
+mod test;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -42,6 +45,12 @@ enum Command {
     Check(check::Arguments),
     /// Turn another limiter's configuration into a policy, and list what differs
     Import(import::Arguments),
+    /// Show how the policy treats one request
+    Explain(explain::Arguments),
+    /// Run scenario files against the policy, on a simulated clock
+    Test(test::Arguments),
+    /// Replay access logs against the policy
+    Simulate(simulate::Arguments),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -56,6 +65,9 @@ impl Command {
             Self::Init(arguments) => init::run(&arguments, config),
             Self::Check(arguments) => check::run(&arguments, config),
             Self::Import(arguments) => import::run(&arguments),
+            Self::Explain(arguments) => explain::run(&arguments, config),
+            Self::Test(arguments) => test::run(arguments, config),
+            Self::Simulate(arguments) => simulate::run(arguments, config),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }
@@ -75,6 +87,12 @@ impl Config {
     pub(crate) fn path(&self) -> &Path {
         self.named.as_deref().unwrap_or(Path::new("pegel.toml"))
     }
+}
+
+/// Reads an argument of the form `NAME=VALUE`.
+fn name_and_value(argument: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = argument.split_once('=').ok_or("write a name and a value with `=` between them")?;
+    Ok((name.trim().into(), value.trim().into()))
 }
 
 /// The errors that end a command in a way of their own. A `PolicyError` is printed as its report and exits

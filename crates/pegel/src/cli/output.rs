@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
 use serde::Serialize;
+
+use super::Exit;
 
 // The `--json` flag of a command that prints data.
 #[derive(Args)]
@@ -27,6 +30,20 @@ pub(crate) fn text(text: impl Display) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{}", text.to_string().trim_end_matches('\n')) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Fails if a file that a command would write is one that it reads.
+pub(crate) fn check_not_input<'p>(
+    mut outputs: impl Iterator<Item = &'p PathBuf>,
+    inputs: impl Iterator<Item = &'p Path>,
+) -> Result<(), Exit> {
+    let inputs: Vec<PathBuf> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
+    match outputs.find(|output| output.canonicalize().is_ok_and(|output| inputs.contains(&output))) {
+        Some(output) => {
+            Err(Exit::Usage(format!("{} is read, so it cannot be written too", output.display())))
+        }
+        None => Ok(()),
     }
 }
 

@@ -108,6 +108,13 @@ impl RequestAttributes {
         Reading::of_headers(source, &HeaderMap::new())?.normalised(text.as_bytes())
     }
 
+    /// `value` as limits see it, if `attribute` is one of these and a request can give it that value.
+    pub fn normalised(&self, attribute: &Attribute, value: &str) -> Option<CompactString> {
+        let source = self.0.iter().find(|source| source.attribute == *attribute)?;
+        let value = Reading::of_headers(source, &HeaderMap::new()).ok()?.normalised(value.as_bytes());
+        value.ok().filter(|value| !value.is_empty())
+    }
+
     /// Adds the attributes that need no body to `values`.
     ///
     /// # Errors

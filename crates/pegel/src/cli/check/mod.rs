@@ -2,6 +2,7 @@
 
 mod summary;
 mod text;
+mod warnings;
 
 use std::path::Path;
 

@@ -22,6 +22,7 @@ pub(super) struct Summary<'p> {
     pub(super) time_zone: &'p str,
     pub(super) priced_models: usize,
     pub(super) idempotency: bool,
+    pub(super) warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -101,6 +102,7 @@ impl<'p> Summary<'p> {
             time_zone: policy.time_zone.iana_name().unwrap_or("UTC"),
             priced_models: policy.pricing.model_count(),
             idempotency: policy.idempotency.is_some(),
+            warnings: super::warnings::of(policy),
         }
     }
 }

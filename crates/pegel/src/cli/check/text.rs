@@ -17,7 +17,8 @@ impl Display for Summary<'_> {
         if !self.plans.is_empty() {
             write!(formatter, "\n{}", self.plans_table())?;
         }
-        write!(formatter, "\n{}", self.settings_table())
+        writeln!(formatter, "\n{}", self.settings_table())?;
+        self.warnings.iter().try_for_each(|warning| writeln!(formatter, "warning: {warning}"))
     }
 }
 

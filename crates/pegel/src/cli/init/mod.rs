@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::Config;
 use super::output::Format;
+use crate::scenario::Scenario;
 use crate::secret;
 
 #[derive(Args)]
@@ -51,6 +52,15 @@ impl Template {
         }
     }
 
+    fn scenarios(self) -> &'static str {
+        match self {
+            Self::Starter => include_str!("starter.test.toml"),
+            Self::Buckets => include_str!("buckets.test.toml"),
+            Self::Plans => include_str!("plans.test.toml"),
+            Self::Layers => include_str!("layers.test.toml"),
+        }
+    }
+
     fn keys(self) -> anyhow::Result<KeysFile> {
         match self {
             Self::Starter => KeysFile::new("plan", &[("alice", ""), ("bob", "pro")]),
@@ -76,6 +86,11 @@ pub(super) fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> 
     let files = [
         NewFile { path: config.path().into(), text: policy, is_secret: template.contains("@SECRET@") },
         NewFile { path: config.path().with_file_name(KeysFile::NAME), text: keys.csv, is_secret: true },
+        NewFile {
+            path: Scenario::file_beside(config.path()),
+            text: arguments.template.scenarios().into(),
+            is_secret: false,
+        },
     ];
     create_all(&files)?;
     let files = files.map(|file| file.path).into();
