@@ -47,6 +47,9 @@ pub enum Error {
         /// Its currency and what it counted per.
         unit: String,
     },
+    /// The store works, but is not set up to keep what it would be given.
+    #[error("the store cannot be used: {0}")]
+    Unsuitable(String),
     /// A reload cannot move to another store.
     #[error("the store's settings have changed, which needs a restart")]
     StoreChanged,

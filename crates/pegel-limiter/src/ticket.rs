@@ -62,8 +62,8 @@ pub(crate) fn is_hold(limit: &Limit) -> bool {
     matches!(limit.rule, Rule::Tokens(_) | Rule::Spend(_))
 }
 
-/// What undoes a charge.
-pub(crate) fn giving_back(limit: &Limit) -> Ending {
+/// What gives a charge back.
+fn giving_back(limit: &Limit) -> Ending {
     if limit.rule.takes_lease() { Ending::Settle(0) } else { Ending::Refund }
 }
 
@@ -165,7 +165,7 @@ impl Ticket {
     /// Gives back its places, holds and refundable charges, for a request that did not run after all.
     pub fn cancel(&mut self) {
         let entry = self.0.as_mut().and_then(|open| open.1.entry.take());
-        self.end(entry.map(LedgerChange::Remove), |limit, _| Some(giving_back(limit)));
+        self.end(entry.map(LedgerChange::Remove), |_, _| Some(Ending::Cancel));
     }
 
     /// Forgets the charges that nothing but a cancellation would end.

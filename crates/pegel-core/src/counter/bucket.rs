@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::packed::{Packed, Unpacker};
 use crate::{Span, Standing, Terms, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,4 +72,25 @@ impl Bucket {
 
 fn divide_up(dividend: u128, divisor: u64) -> u64 {
     u64::try_from(dividend.div_ceil(divisor.into())).unwrap_or(u64::MAX)
+}
+
+impl Packed for Bucket {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let window = u128::from(self.window_us.max(1));
+        let (tokens, rest) = (self.level / window, self.level % window);
+        [
+            u64::try_from(tokens).unwrap_or(u64::MAX),
+            rest as u64,
+            self.at.micros(),
+            self.window_us,
+            self.amount,
+        ]
+        .pack(out);
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let [tokens, rest, at, window_us, amount] = bytes.numbers()?;
+        let level = u128::from(tokens) * u128::from(window_us) + u128::from(rest);
+        Some(Self { level, at: Timestamp::from_micros(at), window_us: window_us.max(1), amount })
+    }
 }

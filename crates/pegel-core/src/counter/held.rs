@@ -4,6 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::packed::{Packed, Unpacker};
 use super::{HELD_HINT, Lease, Leases};
 use crate::{Period, Schedule, Span, Standing, Terms, Timestamp};
 
@@ -30,6 +31,7 @@ impl Held {
         terms: &Terms,
         now: Timestamp,
     ) -> Standing {
+        self.leases.expire(now);
         let now = now.max(self.last);
         let period = schedule.period(now, terms.billing_day);
         if self.last < period.start {
@@ -40,7 +42,6 @@ impl Held {
                 self.carry_over(&closed, whole_periods(idle, period));
             }
         }
-        self.leases.expire(now);
         let held = self.leases.total();
         let excess = self.used.saturating_add(terms.cost).saturating_sub(terms.capacity);
         let ready_at = if excess == 0 {
@@ -123,4 +124,17 @@ fn periods_later(schedule: &Schedule, billing_day: u8, period: Period, count: u6
     let length = (period.end - period.start).micros();
     let middle = Span::from_micros(length.saturating_mul(between).saturating_add(length / 2));
     schedule.period(period.end + middle.min(Span::LONGEST), billing_day).end
+}
+
+impl Packed for Held {
+    fn pack(&self, out: &mut Vec<u8>) {
+        [self.used, self.since.micros(), self.last.micros(), self.amount, self.spare].pack(out);
+        self.leases.pack(out);
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let [used, since, last, amount, spare] = bytes.numbers()?;
+        let [since, last] = [since, last].map(Timestamp::from_micros);
+        Some(Self { used, since, last, amount, spare, leases: Leases::unpack(bytes)? })
+    }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::HELD_HINT;
+use super::packed::{Packed, Unpacker, pack_part};
 use crate::{Standing, Terms, Timestamp};
 
 /// What a running request holds its charges under.
@@ -91,5 +92,27 @@ impl Leases {
         self.total = self.entries.iter().fold(0, |total, (_, weight)| total.saturating_add(*weight));
         self.next_expiry =
             self.entries.iter().map(|(lease, _)| lease.expires_at).min().unwrap_or(Timestamp::NEVER);
+    }
+}
+
+impl Packed for Leases {
+    fn pack(&self, out: &mut Vec<u8>) {
+        [self.total, self.next_expiry.micros()].pack(out);
+        pack_part(out, |out| {
+            for (lease, weight) in &self.entries {
+                out.extend(lease.id.to_le_bytes());
+                [lease.expires_at.micros(), *weight].pack(out);
+            }
+        });
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let [total, next_expiry] = bytes.numbers()?;
+        let mut entries = bytes.part()?.all(|entry| {
+            let (id, [expires_at, weight]) = (entry.id()?, entry.numbers()?);
+            Some((Lease { id, expires_at: Timestamp::from_micros(expires_at) }, weight))
+        })?;
+        entries.sort_unstable_by_key(|(lease, _)| lease.id);
+        Some(Self { entries, total, next_expiry: Timestamp::from_micros(next_expiry) })
     }
 }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Sliding;
+use super::packed::{Packed, Unpacker};
 use crate::limit::Attempts;
 use crate::{Span, Standing, Terms, Timestamp};
 
@@ -101,7 +102,7 @@ impl Lockout {
         true
     }
 
-    pub(super) fn succeed(&mut self, terms: &Terms, mark: u64, now: Timestamp) {
+    pub(super) fn give_back(&mut self, terms: &Terms, mark: u64) {
         let source = self.source(terms);
         let was_known = mark % 2 == 1;
         if !was_known || source.is_some() {
@@ -109,6 +110,11 @@ impl Lockout {
                 .attempts
                 .refund(terms.cost, Timestamp::from_micros(mark / 2));
         }
+    }
+
+    pub(super) fn succeed(&mut self, terms: &Terms, mark: u64, now: Timestamp) {
+        self.give_back(terms, mark);
+        let source = self.source(terms);
         let Some(party) = terms.party.as_ref().filter(|_| !terms.is_shared) else { return };
         let tally = source.map(|index| self.known.remove(index).tally).unwrap_or_default();
         if self.known.len() == MOST_KNOWN_SOURCES {
@@ -134,5 +140,42 @@ impl Lockout {
             .iter()
             .map(|source| source.known_until)
             .fold(self.strangers.lasts_until(rule), Timestamp::max)
+    }
+}
+
+impl Packed for Tally {
+    fn pack(&self, out: &mut Vec<u8>) {
+        [self.locked_until.micros(), self.level.into(), self.last.micros()].pack(out);
+        self.attempts.pack(out);
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let [locked_until, level, last] = bytes.numbers()?;
+        let [locked_until, last] = [locked_until, last].map(Timestamp::from_micros);
+        Some(Self { attempts: Sliding::unpack(bytes)?, locked_until, level: level.try_into().ok()?, last })
+    }
+}
+
+impl Packed for Lockout {
+    fn pack(&self, out: &mut Vec<u8>) {
+        self.strangers.pack(out);
+        for source in &self.known {
+            out.extend(source.id.to_le_bytes());
+            [source.known_until.micros()].pack(out);
+            source.tally.pack(out);
+        }
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let strangers = Tally::unpack(bytes)?;
+        let known = bytes.all(|source| {
+            let (id, [known_until]) = (source.id()?, source.numbers()?);
+            Some(Source {
+                id,
+                known_until: Timestamp::from_micros(known_until),
+                tally: Tally::unpack(source)?,
+            })
+        })?;
+        Some(Self { strangers, known })
     }
 }

@@ -7,6 +7,7 @@ mod fixed;
 mod held;
 mod leases;
 mod lockout;
+mod packed;
 mod sliding;
 mod slots;
 
@@ -15,6 +16,7 @@ use held::Held;
 pub use leases::Lease;
 use leases::Leases;
 use lockout::Lockout;
+pub use packed::{LARGEST_EXACT, Packed, Unpacker, pack_part};
 use serde::{Deserialize, Serialize};
 use sliding::Sliding;
 pub use slots::Holding;
@@ -53,6 +55,8 @@ pub enum Ending {
     Settle(u64),
     /// The lease goes on until this time.
     Renew(Timestamp),
+    /// The request never went on. Unlike a refund, this makes no source known and keeps no slot.
+    Cancel,
 }
 
 /// The state of a counter that nobody has used. It takes the shape of the first rule that looks at it.
@@ -177,20 +181,28 @@ impl Counter {
     ) {
         let marked = Timestamp::from_micros(mark);
         match (&mut self.0, rule, ending) {
-            (State::Fixed { last_s, used }, Rule::Fixed(_), Ending::Refund) => {
+            (State::Fixed { last_s, used }, Rule::Fixed(_), Ending::Refund | Ending::Cancel) => {
                 fixed::refund(*last_s, used, terms.cost, marked);
             }
-            (State::Sliding(log), Rule::Sliding(_), Ending::Refund) => log.refund(terms.cost, marked),
-            (State::Bucket(bucket), Rule::Bucket(_), Ending::Refund) => bucket.refund(terms.cost, marked),
+            (State::Sliding(log), Rule::Sliding(_), Ending::Refund | Ending::Cancel) => {
+                log.refund(terms.cost, marked)
+            }
+            (State::Bucket(bucket), Rule::Bucket(_), Ending::Refund | Ending::Cancel) => {
+                bucket.refund(terms.cost, marked)
+            }
             (State::Lockout(lockout), _, Ending::Refund) => lockout.succeed(terms, mark, now),
+            (State::Lockout(lockout), _, Ending::Cancel) => lockout.give_back(terms, mark),
+            (State::Held(_), _, Ending::Cancel) => {
+                self.finish(rule, terms, lease, mark, Ending::Settle(0), now)
+            }
             (State::Held(held), _, Ending::Settle(actual)) => {
                 held.settle(matches!(rule, Rule::Tokens(_)), lease, terms.cost, actual, marked);
             }
             (State::Held(held), _, Ending::Renew(until)) => held.renew(lease, until),
-            (State::Concurrent(leases), _, Ending::Settle(_)) => _ = leases.remove(lease),
+            (State::Concurrent(leases), _, Ending::Settle(_) | Ending::Cancel) => _ = leases.remove(lease),
             (State::Concurrent(leases), _, Ending::Renew(until)) => leases.renew(lease, until),
             (State::Slots(slots), Rule::Slots { idle, .. }, ending) => {
-                slots.finish(*idle, terms, lease, ending, now)
+                slots.finish(*idle, terms, lease, marked, ending, now)
             }
             _ => {}
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::packed::{Packed, Unpacker, pack_part};
 use crate::{Span, Standing, Terms, Timestamp};
 
 /// The log is exact up to this many entries. Further ones merge on a grid of this many steps to the window,
@@ -98,5 +99,20 @@ impl Sliding {
 
     pub(super) fn lasts_until(&self, window: Span) -> Timestamp {
         self.entries.back().map_or(Timestamp::EPOCH, |(at, _)| *at + window)
+    }
+}
+
+impl Packed for Sliding {
+    fn pack(&self, out: &mut Vec<u8>) {
+        [self.total, self.dropped.micros()].pack(out);
+        pack_part(out, |out| self.entries.iter().for_each(|(at, cost)| [at.micros(), *cost].pack(out)));
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let [total, dropped] = bytes.numbers()?;
+        let entries = bytes
+            .part()?
+            .all(|entry| entry.numbers().map(|[at, cost]| (Timestamp::from_micros(at), cost)))?;
+        Some(Self { entries: entries.into(), total, dropped: Timestamp::from_micros(dropped) })
     }
 }

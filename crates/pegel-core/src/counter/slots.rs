@@ -3,6 +3,7 @@
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
+use super::packed::{Packed, Unpacker, pack_part};
 use super::{Ending, HELD_HINT, Lease, Leases};
 use crate::{Span, Standing, Terms, Timestamp};
 
@@ -86,17 +87,29 @@ impl Slots {
             self.0.push(Holder { id, name, ..Holder::default() });
         }
         self.0[index].leases.add(lease, 1);
+        standing.mark = self.0[index].idle_until.micros();
         self.0[index].touch(idle, terms, now);
         standing.used = self.0.len() as u64;
     }
 
-    pub(super) fn finish(&mut self, idle: Span, terms: &Terms, lease: u64, ending: Ending, now: Timestamp) {
+    pub(super) fn finish(
+        &mut self,
+        idle: Span,
+        terms: &Terms,
+        lease: u64,
+        was_idle_until: Timestamp,
+        ending: Ending,
+        now: Timestamp,
+    ) {
         let Some(holder) = self.0.iter_mut().find(|holder| holder.id == holder_id(terms, lease)) else {
             return;
         };
         match ending {
             Ending::Renew(until) => holder.leases.renew(lease, until),
-            _ if holder.leases.remove(lease) => holder.touch(idle, terms, now),
+            Ending::Settle(_) if holder.leases.remove(lease) => holder.touch(idle, terms, now),
+            Ending::Cancel if holder.leases.remove(lease) && holder.leases.total() == 0 => {
+                holder.idle_until = was_idle_until;
+            }
             _ => {}
         }
     }
@@ -131,4 +144,29 @@ impl Slots {
 
 fn holder_id(terms: &Terms, lease: u64) -> u64 {
     terms.party.as_ref().map_or(lease, |party| party.id)
+}
+
+impl Packed for Slots {
+    fn pack(&self, out: &mut Vec<u8>) {
+        for Holder { id, name, leases, idle_until } in &self.0 {
+            out.extend(id.to_le_bytes());
+            [idle_until.micros()].pack(out);
+            pack_part(out, |out| out.extend(name.as_bytes()));
+            leases.pack(out);
+        }
+    }
+
+    fn unpack(bytes: &mut Unpacker<'_>) -> Option<Self> {
+        let holders = bytes.all(|holder| {
+            let (id, [idle_until]) = (holder.id()?, holder.numbers()?);
+            let name = CompactString::from_utf8_lossy(holder.part()?.0);
+            Some(Holder {
+                id,
+                name,
+                leases: Leases::unpack(holder)?,
+                idle_until: Timestamp::from_micros(idle_until),
+            })
+        });
+        holders.map(Self)
+    }
 }

@@ -42,6 +42,8 @@ pub struct Limit {
     pub counts_refused: bool,
     /// It counts, but never refuses.
     pub is_shadow: bool,
+    /// What it does while a shared store cannot be reached.
+    pub outage: Outage,
     /// How long a request may queue instead of being refused.
     pub wait: Span,
     /// A floor for `Retry-After`.
@@ -56,6 +58,16 @@ pub struct Limit {
     pub body_attributes: Vec<Attribute>,
     /// The same for all limits with the same `per`, which therefore share a subject.
     pub(crate) per_group: usize,
+}
+
+/// What a limit does while a shared store cannot be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outage {
+    /// Each node counts on by itself, from the last usage that it saw.
+    Local,
+    /// Its requests get 503.
+    Refuse,
 }
 
 /// The ways of counting.
@@ -154,6 +166,7 @@ impl Limit {
         Self {
             name: name.into(),
             index: 0,
+            outage: if matches!(rule, Rule::Spend(_)) { Outage::Refuse } else { Outage::Local },
             unit,
             rule,
             allowance,

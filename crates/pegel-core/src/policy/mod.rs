@@ -44,7 +44,7 @@ pub use one_or_many::OneOrMany;
 pub use report::PolicyError;
 use serde::Deserialize;
 pub use server::{ListenAddress, Server, Tls, TlsPem};
-pub use store::{StoreSettings, StoreUrl};
+pub use store::{Login, RedisUrl, StoreSettings, StoreUrl, Topology};
 use toml::de::{DeTable, Deserializer};
 pub use upstreams::{Upstream, UpstreamUrl, Upstreams};
 pub use webhooks::{Webhook, Webhooks};

@@ -1,16 +1,17 @@
 //! `[store]`: where usage is kept.
 
+mod redis_url;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use redis_url::SCHEMES;
+pub use redis_url::{Login, RedisUrl, Topology};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
 use crate::Span;
-
-const REDIS_SCHEMES: [&str; 6] =
-    ["redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"];
 
 /// Where usage, keys and the ledger are kept.
 #[derive(Deserialize, JsonSchema)]
@@ -59,8 +60,8 @@ pub enum StoreUrl {
     Memory,
     /// Memory, with this SQLite file behind it.
     File(PathBuf),
-    /// Redis or Valkey. The URL may hold a password.
-    Redis(String),
+    /// Redis or Valkey.
+    Redis(Box<RedisUrl>),
 }
 
 impl StoreUrl {
@@ -70,12 +71,12 @@ impl StoreUrl {
     /// Says why the text names no store.
     pub fn parse(text: &str, folder: &Path) -> Result<Self, String> {
         match text.trim().split_once("://") {
-            Some((scheme, rest)) if REDIS_SCHEMES.contains(&&*scheme.to_lowercase()) => {
-                Ok(Self::Redis(format!("{}://{rest}", scheme.to_lowercase())))
+            Some((scheme, rest)) if SCHEMES.contains(&&*scheme.to_lowercase()) => {
+                Ok(Self::Redis(Box::new(RedisUrl::parse(&scheme.to_lowercase(), rest, folder)?)))
             }
             Some((scheme, _)) => Err(format!(
                 "{scheme}:// is no store: write a file's path, \"memory\", or a URL with {}://",
-                REDIS_SCHEMES.join("://, ")
+                SCHEMES.join("://, ")
             )),
             None if text.trim().is_empty() => Err("the store's URL is empty".into()),
             None if text.trim().trim_matches(':').eq_ignore_ascii_case("memory") => Ok(Self::Memory),
@@ -90,11 +91,7 @@ impl fmt::Display for StoreUrl {
         match self {
             Self::Memory => formatter.write_str("memory"),
             Self::File(path) => path.display().fmt(formatter),
-            Self::Redis(url) => {
-                let (scheme, rest) = url.split_once("://").unwrap_or_default();
-                let place = rest.rsplit('@').next().and_then(|place| place.split('?').next());
-                write!(formatter, "{scheme}://{}", place.unwrap_or_default())
-            }
+            Self::Redis(url) => url.fmt(formatter),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod local;
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg_attr(not(feature = "sqlite"), path = "without_sqlite.rs")]
 mod sqlite;
 
@@ -89,6 +91,8 @@ pub(crate) struct Store {
 
 enum Backend {
     Local(Local),
+    #[cfg(feature = "redis")]
+    Redis(redis::Redis),
 }
 
 pub(crate) fn random_secret() -> Result<Secret, Error> {
@@ -102,6 +106,12 @@ impl Store {
         let (local, secret) = match &settings.url {
             StoreUrl::Memory => Local::open(None, clock, &directory)?,
             StoreUrl::File(path) => Local::open(Some(path), clock, &directory)?,
+            #[cfg(feature = "redis")]
+            StoreUrl::Redis(url) => {
+                let (redis, secret) = redis::Redis::open(url, clock, &directory).await?;
+                return Self::new(Backend::Redis(redis), secret, directory);
+            }
+            #[cfg(not(feature = "redis"))]
             StoreUrl::Redis(_) => return Err(Error::MissingFeature("redis")),
         };
         Self::new(Backend::Local(local), secret, directory)
@@ -136,6 +146,8 @@ impl Store {
     pub(crate) async fn bind(&self, policy: Policy, now: Timestamp) -> Result<Arc<Binding>, Error> {
         match &self.backend {
             Backend::Local(local) => local.bind(policy, now).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.bind(policy).await,
         }
     }
 
@@ -143,6 +155,8 @@ impl Store {
     pub(crate) async fn decide(&self, call: &Call<'_>, decision: &mut Decision<'_>) -> Verdict {
         match &self.backend {
             Backend::Local(local) => local.decide(call, decision),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => Box::pin(redis.decide(call, decision)).await,
         }
     }
 
@@ -150,18 +164,24 @@ impl Store {
     pub(crate) fn finish(&self, binding: &Arc<Binding>, completion: Completion, now: Timestamp) {
         match &self.backend {
             Backend::Local(local) => local.finish(binding, completion, now),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.finish(binding, completion, now),
         }
     }
 
     pub(crate) async fn flush(&self) -> Result<(), Error> {
         match &self.backend {
             Backend::Local(local) => local.flush().await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.flush().await,
         }
     }
 
     pub(crate) fn fault(&self) -> Option<Error> {
         match &self.backend {
             Backend::Local(local) => local.fault(),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.fault(),
         }
     }
 
@@ -173,6 +193,8 @@ impl Store {
     ) -> Result<Option<Counter>, Error> {
         match &self.backend {
             Backend::Local(local) => Ok(local.counters().get(binding.meter(limit), subject)),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.counter(binding.meter(limit), subject).await,
         }
     }
 
@@ -185,6 +207,8 @@ impl Store {
     ) -> Result<Vec<(Subject, Counter)>, Error> {
         match &self.backend {
             Backend::Local(local) => Ok(local.counters().occupied(binding.meter(limit), most, now)),
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.occupied(binding.meter(limit), most, now).await,
         }
     }
 
@@ -197,12 +221,16 @@ impl Store {
     ) -> Result<(), Error> {
         match &self.backend {
             Backend::Local(local) => local.edit(binding, limit, subject, edit).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.edit(limit, binding.meter(limit), subject, edit).await,
         }
     }
 
     pub(crate) async fn ledger(&self, query: LedgerQuery) -> Result<Vec<LedgerEntry>, Error> {
         match &self.backend {
             Backend::Local(local) => local.archive()?.ledger(query).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.ledger(query).await,
         }
     }
 
@@ -214,6 +242,8 @@ impl Store {
     ) -> Result<Option<Record>, Error> {
         match &self.backend {
             Backend::Local(local) => local.archive()?.get(table, key, now).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => Box::pin(redis.get(table, key, now)).await,
         }
     }
 
@@ -226,6 +256,8 @@ impl Store {
     ) -> Result<bool, Error> {
         match &self.backend {
             Backend::Local(local) => local.archive()?.put(table, record, expect, now).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => Box::pin(redis.put(table, &record, expect, now)).await,
         }
     }
 
@@ -238,6 +270,8 @@ impl Store {
     ) -> Result<bool, Error> {
         match &self.backend {
             Backend::Local(local) => local.archive()?.delete(table, key, expect, now).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => Box::pin(redis.write(table, key, None, expect, now)).await,
         }
     }
 
@@ -249,6 +283,8 @@ impl Store {
     ) -> Result<Vec<Record>, Error> {
         match &self.backend {
             Backend::Local(local) => local.archive()?.list(table, listing, now).await,
+            #[cfg(feature = "redis")]
+            Backend::Redis(redis) => redis.list(table, &listing, now).await,
         }
     }
 }

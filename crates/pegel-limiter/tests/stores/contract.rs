@@ -238,11 +238,11 @@ pub async fn a_full_table_forgives_nothing(place: Place) {
         rig.limiter.admit(&Request::default().from_address([192, 0, 2, host].into())).await.decision
     };
     let mut shared = 0;
-    for host in 0..100 {
+    for host in 0..200 {
         shared += u32::from(from(host).await.checks[0].terms.is_shared);
     }
-    assert!(shared >= 50, "{shared} of 100 share a counter");
-    for host in 0..100 {
+    assert!(shared >= 130, "{shared} of 200 share a counter");
+    for host in 0..200 {
         assert!(!from(host).await.is_admitted(), "{host}");
     }
     assert!(!rig.admit("a", |_| {}).await.decision.checks[0].terms.is_shared);

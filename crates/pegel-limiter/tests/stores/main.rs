@@ -5,6 +5,8 @@
 
 mod contract;
 mod models;
+#[cfg(feature = "redis")]
+mod redis;
 mod rig;
 mod simulation;
 mod sqlite;
@@ -38,3 +40,15 @@ macro_rules! contract_suite {
 
 contract_suite!(on_memory, crate::rig::Place::memory());
 contract_suite!(on_sqlite, crate::rig::Place::file());
+#[cfg(feature = "redis")]
+contract_suite!(
+    #[ignore = "needs redis-server; run scripts/test"]
+    on_redis,
+    crate::redis::single()
+);
+#[cfg(feature = "redis")]
+contract_suite!(
+    #[ignore = "needs redis-server; run scripts/test"]
+    on_cluster,
+    crate::redis::cluster()
+);

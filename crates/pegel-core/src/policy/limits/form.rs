@@ -10,7 +10,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::limit::StatusPattern;
+use crate::limit::{Outage, StatusPattern};
 use crate::policy::OneOrMany;
 use crate::style::Template;
 use crate::{Route, Span, Window};
@@ -66,6 +66,8 @@ pub(crate) struct LimitSection {
     pub(super) count_refused: Option<bool>,
     /// Count and report, but never refuse.
     pub(super) shadow: Option<bool>,
+    /// What it does while Redis cannot be reached. Default: "refuse" for `spend`, else "local".
+    pub(super) outage: Option<Outage>,
     /// Queue a request up to this long instead of refusing it.
     pub(super) wait: Option<Span>,
     /// A floor for Retry-After.
@@ -133,7 +135,7 @@ impl LimitSection {
     /// The fields that are set and go with some amounts only, each with those amounts.
     pub(super) fn particular_fields(&self) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
         const COUNTED: &[&str] = &["requests", "tokens", "spend", "concurrent", "slots", "attempts"];
-        let fields: [(bool, &str, &[&str]); 13] = [
+        let fields: [(bool, &str, &[&str]); 14] = [
             (self.window.is_some(), "window", &["requests", "tokens", "spend", "attempts"]),
             (self.sliding == Some(true), "sliding", &["requests"]),
             (self.burst.is_some(), "burst", &["requests"]),
@@ -145,6 +147,7 @@ impl LimitSection {
             (self.lockout.is_some(), "lockout", &["attempts"]),
             (self.success.is_some(), "success", &["attempts"]),
             (self.wait.is_some(), "wait", &["requests", "tokens", "spend", "concurrent", "slots"]),
+            (self.outage.is_some(), "outage", COUNTED),
             (self.retry_after.is_some(), "retry_after", COUNTED),
             (self.renamed_from.is_some(), "renamed_from", COUNTED),
         ];

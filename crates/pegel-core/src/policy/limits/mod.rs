@@ -84,8 +84,10 @@ impl LimitSection {
             };
             (route, weight)
         });
+        let plain = Limit::new(name, unit, rule, allowance, per);
         Some(Limit {
             cost: weights.collect(),
+            outage: self.outage.unwrap_or(plain.outage),
             routes: self.routes.unwrap_or_default().0,
             when,
             unless,
@@ -98,7 +100,7 @@ impl LimitSection {
             message: self.message,
             renamed_from: self.renamed_from,
             body_attributes,
-            ..Limit::new(name, unit, rule, allowance, per)
+            ..plain
         })
     }
 }

@@ -48,6 +48,17 @@ impl Counters {
         });
     }
 
+    /// Takes over a counter that was kept elsewhere, unless the subject has one here.
+    #[cfg(feature = "redis")]
+    pub(in crate::store) fn adopt(&self, subject: Subject, meter: MeterId, expires_s: u32, counter: Counter) {
+        let mut shard = self.shards[shard_of(subject)].0.lock();
+        if shard.cell(subject, meter).is_none() {
+            shard.has_overflow |= subject.0[1] == 0;
+            let place = shard.find(subject).unwrap_or_else(|| shard.insert(subject));
+            self.put(shard.dirty_record(place), Cell { meter, is_dirty: true, expires_s, counter });
+        }
+    }
+
     /// Applies encoded changes, and gives the number of counters in them.
     pub(in crate::store) fn restore(&self, mut bytes: &[u8]) -> postcard::Result<u64> {
         let mut count = 0;

@@ -51,7 +51,7 @@ fn shard_of(subject: Subject) -> usize {
     subject.0[0] as usize % SHARDS
 }
 
-fn overflow_of(subject: Subject) -> Subject {
+pub(super) fn overflow_of(subject: Subject) -> Subject {
     Subject([subject.0[0] % OVERFLOW_COUNTERS, 0])
 }
 

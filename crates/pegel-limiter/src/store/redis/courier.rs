@@ -1,0 +1,193 @@
+//! The task that carries a lane's batches to the store, and the replies back.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use pegel_core::Timestamp;
+use pegel_core::counter::Unpacker;
+use redis::{ErrorKind, RedisResult, ServerErrorKind, cmd};
+
+use super::Shared;
+use super::lane::{Lane, Outbox, State, deliver};
+use super::operation::{Operation, Question};
+use super::server::Info;
+use super::wire::{Batch, Context, Reply, read_reply};
+use crate::Error;
+
+/// The operations taken from the backlog at once. An outage ends when no more than these are left.
+const STEP: usize = 256;
+const BETWEEN_PROBES: Duration = Duration::from_millis(100);
+const REPLICAS_KNOWN_FOR: Duration = Duration::from_secs(1);
+/// A decision needs the present period, the last one used, and the one that pays a debt, for each of its windows.
+const MOST_PERIODS: usize = 64;
+
+pub(super) struct Courier {
+    shared: Arc<Shared>,
+    lane: Arc<Lane>,
+    /// Where the store keeps the number and the reply of the latest batch.
+    key: String,
+    number: u64,
+    batch: Batch,
+    /// Taken from the backlog, and too much for the batch.
+    unsent: VecDeque<Operation>,
+    outbox: Outbox,
+    has_replica: Option<(bool, Instant)>,
+}
+
+impl Courier {
+    pub(super) fn new(shared: Arc<Shared>, lane: Arc<Lane>, node: u64) -> Self {
+        let key = lane.names.key(&format!("node:{node:016x}"));
+        let (batch, unsent, outbox) = Default::default();
+        Self { shared, lane, key, number: 0, batch, unsent, outbox, has_replica: None }
+    }
+
+    pub(super) async fn run(mut self) {
+        loop {
+            self.load();
+            if self.batch.operations.is_empty() {
+                self.lane.has_work.notified().await;
+                continue;
+            }
+            self.number += 1;
+            let replies = self.call_until_taken().await;
+            let unreplicated = self.await_replica().await.err();
+            if self.unload(&replies, unreplicated.as_ref()).is_none() {
+                tracing::error!("the store's reply is unreadable");
+            }
+            deliver(&mut self.outbox);
+        }
+    }
+
+    fn load(&mut self) {
+        let (shared, now) = (&self.shared, self.shared.now());
+        let mut state = self.lane.state.lock();
+        if state.backlog.len() <= STEP && self.unsent.is_empty() && state.outage.take().is_some() {
+            state.backlog.end_outage(now);
+            if shared.lanes_out.fetch_sub(1, Ordering::Relaxed) == 1 {
+                tracing::info!("the store can be reached again");
+            }
+        }
+        if let lost @ 1.. = std::mem::take(&mut state.backlog.lost) {
+            tracing::error!(
+                lost,
+                "too much waited for the store, and these charges and settlements are not in it"
+            );
+        }
+        state.renew(now);
+        state.backlog.take(STEP.saturating_sub(self.unsent.len()), &mut self.unsent);
+        drop(state);
+        self.batch.clear();
+        let partitions = shared.lanes.len() as u64;
+        let context = Context { injected: shared.injected(now), secret: &shared.secret, partitions };
+        while !self.batch.is_full()
+            && let Some(operation) = self.unsent.pop_front()
+        {
+            self.batch.add(operation, context);
+        }
+    }
+
+    async fn call_until_taken(&mut self) -> Vec<Vec<u8>> {
+        let mut is_late = false;
+        loop {
+            let cause = match self.shared.link.insist(|| self.call(is_late)).await {
+                Ok(replies) => return replies,
+                Err(cause) => cause,
+            };
+            if self.lane.fault().is_none() && self.shared.lanes_out.fetch_add(1, Ordering::Relaxed) == 0 {
+                tracing::error!(error = %cause, "limits go on by their `outage` setting");
+            }
+            self.lane.fail(&cause, &mut self.batch.operations, &mut self.unsent);
+            is_late = true;
+            tokio::time::sleep(BETWEEN_PROBES).await;
+        }
+    }
+
+    async fn call(&self, is_late: bool) -> RedisResult<Vec<Vec<u8>>> {
+        let (link, names, sent_at) = (&self.shared.link, &self.lane.names, self.shared.clock.now());
+        let command = |has_source| self.batch.command(names, &self.key, self.number, is_late, has_source);
+        let replies: Vec<Vec<u8>> = match link.send(names, &command(false)).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                link.send(names, &command(true)).await?
+            }
+            replies => replies?,
+        };
+        // A reply that the store had kept has no second part, and an old time.
+        if let [reply, _] = &replies[..]
+            && let Some([_, time]) = Unpacker(reply).numbers()
+        {
+            self.shared.note_store_time(Timestamp::from_micros(time), sent_at);
+        }
+        Ok(replies)
+    }
+
+    async fn await_replica(&mut self) -> Result<(), Error> {
+        let is_needed = self.batch.operations.iter().any(|operation| match operation {
+            Operation::Decide(question) => question.reply.is_some() && question.charges.takes_money(),
+            Operation::Command(command) => command.reply.is_some() && command.awaits_replica,
+            Operation::Force(_) | Operation::Finish(..) => false,
+        });
+        if !is_needed {
+            return Ok(());
+        }
+        let (link, names) = (&self.shared.link, &self.lane.names);
+        if self.has_replica.is_none_or(|(_, since)| since.elapsed() > REPLICAS_KNOWN_FOR) {
+            let info = Info(link.ask(names, cmd("INFO").arg("replication").take()).await?);
+            self.has_replica = Some((info.has_live_replica(), Instant::now()));
+        }
+        let patience_ms = (link.url().timeout.micros() / 2_000).max(1);
+        if self.has_replica.is_some_and(|(has_replica, _)| has_replica)
+            && link.ask::<u32>(names, cmd("WAIT").arg(1).arg(patience_ms).take()).await? == 0
+        {
+            self.has_replica = None;
+            return Err(Error::unavailable("no replica has confirmed the write"));
+        }
+        Ok(())
+    }
+
+    fn unload(&mut self, replies: &[Vec<u8>], unreplicated: Option<&Error>) -> Option<()> {
+        let mut bytes = Unpacker(replies.first()?);
+        let [_, store_time] = bytes.numbers()?;
+        let state = &mut *self.lane.state.lock();
+        for operation in self.batch.operations.drain(..) {
+            let charges =
+                if let Operation::Decide(question) = &operation { Some(&question.charges) } else { None };
+            let injected = charges.and_then(|charges| self.shared.injected(charges.now));
+            let reply =
+                read_reply(&mut bytes, charges, injected.unwrap_or(Timestamp::from_micros(store_time)))?;
+            match (operation, reply) {
+                (Operation::Decide(Question { charges, reply, .. }), Reply::Ruled(ruling, stored)) => {
+                    if let (Some(stored), Some(charge)) = (stored, charges.list.first()) {
+                        state.seen.note(charge.terms.subject, stored);
+                    }
+                    let fault = unreplicated.filter(|_| ruling.admits && charges.takes_money()).cloned();
+                    let mut answer = self.lane.answer(state, charges, ruling);
+                    answer.fault = fault;
+                    self.outbox.push((reply, answer));
+                }
+                (Operation::Decide(mut question), Reply::Missing(time))
+                    if question.reply.is_some() && question.times.len() < MOST_PERIODS =>
+                {
+                    question.times.push(time);
+                    self.unsent.push_front(Operation::Decide(question));
+                }
+                (Operation::Command(command), Reply::Done(is_done)) => {
+                    let fault = unreplicated.filter(|_| command.awaits_replica).cloned();
+                    _ = command.reply.map(|reply| reply.send(fault.map_or(Ok(is_done), Err)));
+                }
+                _ => {}
+            }
+        }
+        note_seen(state, &self.batch, replies.get(1).map_or(&[], |seen| seen))
+    }
+}
+
+fn note_seen(state: &mut State, batch: &Batch, seen: &[u8]) -> Option<()> {
+    let noted = Unpacker(seen).all(|bytes| {
+        let subject = batch.subjects.get(usize::from(u16::from_le_bytes(bytes.array()?)).checked_sub(1)?)?;
+        state.seen.note(*subject, bytes.part()?.0);
+        Some(())
+    });
+    noted.map(drop)
+}
