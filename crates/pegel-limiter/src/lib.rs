@@ -47,5 +47,9 @@ pub use pegel_core::{Decision, Identity, Money, Policy, PolicyError, Request, Sp
 pub use policy_file::{Machine, load_policy};
 pub use queue::{LONGEST_LINE, is_worth_waiting};
 pub use records::{Expect, Listing, Record, Records};
+#[cfg(feature = "sqlite")]
+pub use store::backup;
+#[cfg(all(feature = "redis", feature = "sqlite"))]
+pub use store::{Migrated, migrate};
 pub use ticket::{Receipt, Settlement, Ticket};
 pub use together::JointAdmission;

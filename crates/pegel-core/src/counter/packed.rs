@@ -95,6 +95,11 @@ impl Counter {
         }
     }
 
+    /// Whether its usage ends with a period, as that of many other subjects does.
+    pub fn counts_by_period(&self) -> bool {
+        matches!(self.0, State::Fixed { .. } | State::Held(_))
+    }
+
     /// Appends its packed form, and gives the kind that reads it back.
     pub fn pack(&self, out: &mut Vec<u8>) -> u8 {
         let mut part = |kind, write: &dyn Fn(&mut Vec<u8>)| {

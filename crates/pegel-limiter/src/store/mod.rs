@@ -2,6 +2,8 @@
 
 mod local;
 mod memory;
+#[cfg(all(feature = "redis", feature = "sqlite"))]
+mod migration;
 #[cfg(feature = "redis")]
 mod redis;
 #[cfg_attr(not(feature = "sqlite"), path = "without_sqlite.rs")]
@@ -11,10 +13,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use local::Local;
+#[cfg(all(feature = "redis", feature = "sqlite"))]
+pub use migration::{Migrated, migrate};
 use pegel_core::counter::{Counter, Ending, Lease};
 use pegel_core::limit::Limit;
 use pegel_core::policy::{StoreSettings, StoreUrl};
 use pegel_core::{Decision, Policy, Secret, Subject, Timestamp};
+#[cfg(feature = "sqlite")]
+pub use sqlite::backup;
 use tokio::sync::oneshot;
 
 use crate::directory::Directory;

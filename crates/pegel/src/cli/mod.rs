@@ -10,6 +10,7 @@ pub(crate) mod output;
 mod schema;
 mod serve;
 mod simulate;
+mod store;
 pub(crate) mod table;
 mod test;
 
@@ -51,6 +52,8 @@ enum Command {
     Test(test::Arguments),
     /// Replay access logs against the policy
     Simulate(simulate::Arguments),
+    /// Move a store's content to another, or back it up
+    Store(store::Arguments),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -68,6 +71,7 @@ impl Command {
             Self::Explain(arguments) => explain::run(&arguments, config),
             Self::Test(arguments) => test::run(arguments, config),
             Self::Simulate(arguments) => simulate::run(arguments, config),
+            Self::Store(arguments) => store::run(arguments, config),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }

@@ -21,6 +21,7 @@ mod logins;
 mod lookup;
 mod memory;
 mod metering;
+mod nodes;
 mod reload;
 mod responses;
 mod routes;

@@ -59,6 +59,13 @@ impl Counters {
         }
     }
 
+    #[cfg(all(feature = "redis", feature = "sqlite"))]
+    pub(in crate::store) fn copy_shard(&self, shard: usize) -> Vec<crate::store::migration::Usage> {
+        let copy = |cell: &Cell| (cell.meter, cell.expires_s, cell.counter.clone());
+        let shard = self.shards[shard % SHARDS].0.lock();
+        shard.records().map(|record| (record.subject, record.cells.iter().map(copy).collect())).collect()
+    }
+
     /// Applies encoded changes, and gives the number of counters in them.
     pub(in crate::store) fn restore(&self, mut bytes: &[u8]) -> postcard::Result<u64> {
         let mut count = 0;

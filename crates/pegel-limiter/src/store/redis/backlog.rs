@@ -88,8 +88,8 @@ impl Backlog {
     /// Queues the endings, but for those whose charges the store never saw.
     pub(super) fn finish(&mut self, binding: &Arc<Binding>, mut completion: Completion, now: Timestamp) {
         completion.endings.retain(|(charge, ending)| {
-            release(&mut self.held, completion.lease, charge.meter);
-            if let Some(charge) = release(&mut self.unwritten, completion.lease, charge.meter) {
+            release(&mut self.held, completion.lease, charge);
+            if let Some(charge) = release(&mut self.unwritten, completion.lease, charge) {
                 if let Ending::Renew(expires_at) = *ending {
                     let (binding, lease) = (Arc::clone(binding), Lease { id: completion.lease, expires_at });
                     self.push(Operation::Force(Charges {
@@ -152,9 +152,12 @@ pub(super) fn renewal(charges: &Charges, until: Timestamp) -> Completion {
     Completion { lease: charges.lease.id, endings: endings.collect(), ledger: None }
 }
 
-fn release(leases: &mut HashMap<u64, Charges>, lease: u64, meter: MeterId) -> Option<Charge> {
+fn release(leases: &mut HashMap<u64, Charges>, lease: u64, ended: &Charge) -> Option<Charge> {
     let list = &mut leases.get_mut(&lease)?.list;
-    let charge = list.swap_remove(list.iter().position(|charge| charge.meter == meter)?);
+    let charge = list.swap_remove(
+        list.iter()
+            .position(|charge| (charge.meter, charge.terms.subject) == (ended.meter, ended.terms.subject))?,
+    );
     if list.is_empty() {
         leases.remove(&lease);
     }

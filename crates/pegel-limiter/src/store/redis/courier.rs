@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use pegel_core::Timestamp;
 use pegel_core::counter::Unpacker;
-use redis::{ErrorKind, RedisResult, ServerErrorKind, cmd};
+use redis::{ErrorKind, RedisResult, ServerErrorKind};
 
 use super::Shared;
 use super::lane::{Lane, Outbox, State, deliver};
+use super::names::NODE;
 use super::operation::{Operation, Question};
-use super::server::Info;
 use super::wire::{Batch, Context, Reply, read_reply};
 use crate::Error;
 
@@ -38,7 +38,7 @@ pub(super) struct Courier {
 
 impl Courier {
     pub(super) fn new(shared: Arc<Shared>, lane: Arc<Lane>, node: u64) -> Self {
-        let key = lane.names.key(&format!("node:{node:016x}"));
+        let key = lane.names.key(&format!("{NODE}{node:016x}"));
         let (batch, unsent, outbox) = Default::default();
         Self { shared, lane, key, number: 0, batch, unsent, outbox, has_replica: None }
     }
@@ -133,15 +133,10 @@ impl Courier {
         }
         let (link, names) = (&self.shared.link, &self.lane.names);
         if self.has_replica.is_none_or(|(_, since)| since.elapsed() > REPLICAS_KNOWN_FOR) {
-            let info = Info(link.ask(names, cmd("INFO").arg("replication").take()).await?);
-            self.has_replica = Some((info.has_live_replica(), Instant::now()));
+            self.has_replica = Some((link.has_live_replica(names).await?, Instant::now()));
         }
-        let patience_ms = (link.url().timeout.micros() / 2_000).max(1);
-        if self.has_replica.is_some_and(|(has_replica, _)| has_replica)
-            && link.ask::<u32>(names, cmd("WAIT").arg(1).arg(patience_ms).take()).await? == 0
-        {
-            self.has_replica = None;
-            return Err(Error::unavailable("no replica has confirmed the write"));
+        if self.has_replica.is_some_and(|(has_replica, _)| has_replica) {
+            link.await_replica(names).await.inspect_err(|_| self.has_replica = None)?;
         }
         Ok(())
     }

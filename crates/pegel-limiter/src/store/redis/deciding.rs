@@ -14,6 +14,9 @@ use crate::meters::Binding;
 use crate::store::{Call, Completion, LedgerChange, Mode, Verdict};
 use crate::ticket::Charge;
 
+/// Lua passes at most 8,000 arguments, and each check may name two keys.
+const MOST_CHECKS: usize = 2_000;
+
 impl Shared {
     pub(super) fn partition_of(&self, subject: Subject) -> usize {
         self.partition_at(subject.0[0])
@@ -29,6 +32,9 @@ impl Shared {
     }
 
     pub(in crate::store) async fn decide(&self, call: &Call<'_>, decision: &mut Decision<'_>) -> Verdict {
+        if decision.checks.len() > MOST_CHECKS {
+            return Verdict::Failed(Error::unavailable("one decision has too many counters"));
+        }
         decision.now = self.store_time(decision.now);
         if self.refusals.repeat(call, decision) {
             for check in decision.checks.iter().filter(|check| check.is_charged_on_refusal()) {

@@ -20,6 +20,7 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 
 use super::names::Names;
+use super::server::Info;
 use crate::Error;
 
 /// Handshakes take several round trips, and no request waits for one beyond its own deadline.
@@ -86,6 +87,19 @@ impl Link {
         let (link, names) = (Arc::clone(self), names.clone());
         let asking = async move { link.insist(|| link.send(&names, &command)).await };
         self.runtime.spawn(asking).await.map_err(Error::unavailable)?
+    }
+
+    pub(super) async fn has_live_replica(self: &Arc<Self>, names: &Names) -> Result<bool, Error> {
+        Ok(Info(self.ask(names, cmd("INFO").arg("replication").take()).await?).has_live_replica())
+    }
+
+    /// Waits until a replica has all that was written on this connection.
+    pub(super) async fn await_replica(self: &Arc<Self>, names: &Names) -> Result<(), Error> {
+        let patience_ms = (self.url().timeout.micros() / 2_000).max(1);
+        match self.ask(names, cmd("WAIT").arg(1).arg(patience_ms).take()).await? {
+            0_u32 => Err(Error::unavailable("no replica has confirmed the write")),
+            _ => Ok(()),
+        }
     }
 
     /// Repeats a call, on a new connection if need be, until it succeeds or the deadline has passed.

@@ -18,6 +18,8 @@ mod records;
 mod refusals;
 mod server;
 mod settings;
+#[cfg(feature = "sqlite")]
+mod transfer;
 mod upkeep;
 mod wire;
 
@@ -36,12 +38,13 @@ use pegel_core::policy::{RedisUrl, Topology};
 use pegel_core::{Money, Policy, Secret, Timestamp};
 use redis::{Cmd, FromRedisValue, cmd};
 use server::Info;
-use settings::Settings;
+use settings::{Purpose, Settings};
 use tokio::sync::oneshot;
+#[cfg(feature = "sqlite")]
+pub(super) use transfer::Transfer;
 
-use super::random_secret;
 use crate::directory::Directory;
-use crate::meters::{Binding, Meters};
+use crate::meters::Binding;
 use crate::{Clock, Error};
 
 pub(super) struct Redis {
@@ -77,20 +80,18 @@ impl Redis {
         clock: &Clock,
         directory: &Arc<Directory>,
     ) -> Result<(Self, Secret), Error> {
-        let proposed = Settings::new(random_secret()?, Meters::default());
-        let redis = Self::open_with(proposed, url, clock, directory).await?;
+        let redis = Self::open_for(Purpose::Serving, url, clock, directory).await?;
         let secret = redis.shared.secret;
         Ok((redis, secret))
     }
 
-    /// An empty store gets the `proposed` settings.
-    async fn open_with(
-        proposed: Settings,
+    async fn open_for(
+        purpose: Purpose,
         url: &RedisUrl,
         clock: &Clock,
         directory: &Arc<Directory>,
     ) -> Result<Self, Error> {
-        let opening = Shared::open(proposed, url.clone(), clock.clone(), Arc::clone(directory));
+        let opening = Shared::open(purpose, url.clone(), clock.clone(), Arc::clone(directory));
         let ((opened, outcome), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let work = async move {
             let shared = opening.await;
@@ -131,7 +132,7 @@ impl Drop for Redis {
 
 impl Shared {
     async fn open(
-        proposed: Settings,
+        purpose: Purpose,
         url: RedisUrl,
         clock: Clock,
         directory: Arc<Directory>,
@@ -144,7 +145,8 @@ impl Shared {
             info.check(link.url().topology == Topology::Cluster)?;
             is_persistent &= info.is_persistent();
         }
-        let (settings, _) = proposed.reconcile(&link, &partitions[0]).await?;
+        let is_serving = matches!(purpose, Purpose::Serving);
+        let settings = purpose.settings(&link, &partitions[0]).await?;
         let shared = Arc::new(Self {
             lanes: partitions
                 .iter()
@@ -169,7 +171,9 @@ impl Shared {
         }
         shared.flush().await?;
         shared.update_directory().await?;
-        upkeep::start(&shared);
+        if is_serving {
+            upkeep::start(&shared);
+        }
         Ok(shared)
     }
 

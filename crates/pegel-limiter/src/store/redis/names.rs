@@ -14,6 +14,8 @@ pub(super) const CALLERS: &str = "ledger:callers";
 pub(super) const RECORDS: &str = "records";
 pub(super) const RECORD_ORDER: &str = "records:order";
 pub(super) const CHANGES: &str = "records:changes";
+/// With a node's number, the key that has its latest reply.
+pub(super) const NODE: &str = "node:";
 pub(super) const SETTINGS: &str = "settings";
 /// The keys that follow the lane's own in every call of the script.
 pub(super) const TABLES: [&str; 8] =

@@ -10,6 +10,7 @@ use super::link::Link;
 use super::names::{Names, SETTINGS};
 use crate::Error;
 use crate::meters::Meters;
+use crate::store::random_secret;
 
 /// The format of all keys and of the script's arguments.
 const FORMAT: u32 = 1;
@@ -27,6 +28,8 @@ pub(super) struct Settings {
     pub(super) revision: u64,
     pub(super) secret: Secret,
     pub(super) meters: Meters,
+    /// A migration has begun to fill the store, and has not ended.
+    pub(super) is_unfinished: bool,
 }
 
 /// The settings in the store, and their text, which is empty if there are none.
@@ -35,9 +38,45 @@ pub(super) struct Found {
     text: String,
 }
 
+/// What a store is opened for.
+#[cfg_attr(not(feature = "sqlite"), expect(dead_code, reason = "migrations need both stores"))]
+pub(super) enum Purpose {
+    Serving,
+    Source,
+    /// It is to get these settings.
+    Target(Settings),
+}
+
+impl Purpose {
+    pub(super) async fn settings(self, link: &Arc<Link>, names: &Names) -> Result<Settings, Error> {
+        let unsuitable = |why: &str| Error::Unsuitable(why.replace("URL", &link.url().to_string()));
+        let settings = match self {
+            Self::Serving => {
+                Settings::new(random_secret()?, Meters::default()).reconcile(link, names).await?.0
+            }
+            Self::Source => {
+                let found = Settings::read(link, names).await?;
+                found.settings.ok_or_else(|| unsuitable("there is no Pegel store at URL"))?
+            }
+            Self::Target(wanted) => {
+                let (stored, found) = wanted.reconcile(link, names).await?;
+                let is_own = stored.is_unfinished && stored.secret == wanted.secret;
+                if is_own && wanted.replace(&found, link, names).await? {
+                    return Ok(wanted);
+                }
+                return Err(unsuitable("URL is not empty; name another database or `prefix`"));
+            }
+        };
+        if settings.is_unfinished {
+            return Err(unsuitable("a migration to URL has not ended; run `pegel store migrate` again"));
+        }
+        Ok(settings)
+    }
+}
+
 impl Settings {
     pub(super) fn new(secret: Secret, meters: Meters) -> Self {
-        Self { format: FORMAT, revision: 0, secret, meters }
+        Self { format: FORMAT, revision: 0, secret, meters, is_unfinished: false }
     }
 
     pub(super) async fn read(link: &Arc<Link>, names: &Names) -> Result<Found, Error> {
@@ -67,11 +106,14 @@ impl Settings {
         names: &Names,
     ) -> Result<bool, Error> {
         let text = serde_json::to_string(self).map_err(Error::unavailable)?;
-        link.ask(
-            names,
-            cmd("EVAL").arg(REPLACE).arg(1).arg(names.key(SETTINGS)).arg(&found.text).arg(text).take(),
-        )
-        .await
+        let command =
+            cmd("EVAL").arg(REPLACE).arg(1).arg(names.key(SETTINGS)).arg(&found.text).arg(text).take();
+        let is_replaced = link.ask(names, command).await?;
+        // A slow replica is no reason to fail, since running nodes restore what a failover loses.
+        if link.has_live_replica(names).await? {
+            _ = link.await_replica(names).await;
+        }
+        Ok(is_replaced)
     }
 
     /// The store's settings. It gets these if it has none, or has lost some of them.

@@ -1,4 +1,4 @@
-//! The arguments and the reply of the script. `lua/batch.lua` is the other side.
+//! The arguments and the reply of the script. `lua/` is the other side.
 
 use std::sync::LazyLock;
 
@@ -17,10 +17,14 @@ use crate::store::memory::overflow_of;
 use crate::store::{Edit, LedgerChange};
 
 const SOURCE: &str = concat!(
+    include_str!("lua/start.lua"),
+    "local function general()\n",
     include_str!("lua/windows.lua"),
     include_str!("lua/holds.lua"),
     include_str!("lua/subjects.lua"),
     include_str!("lua/tables.lua"),
+    include_str!("lua/operations.lua"),
+    "end\n",
     include_str!("lua/batch.lua"),
 );
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
@@ -238,8 +242,12 @@ pub(super) fn start_body(out: &mut Vec<u8>, operation: u8, time: Option<Timestam
 
 /// A body that does nothing. Its answer shows that all before it is done.
 pub(super) fn barrier() -> Vec<u8> {
+    ledger_entry(&[])
+}
+
+pub(super) fn ledger_entry(entry: &[u8]) -> Vec<u8> {
     let mut body = Vec::new();
-    write_body(&mut body, &Head { operation: FINISH, ..Head::default() }, SmallVec::new(), &[]);
+    write_body(&mut body, &Head { operation: FINISH, entry, ..Head::default() }, SmallVec::new(), &[]);
     body
 }
 

@@ -61,10 +61,15 @@ pub(super) fn open_in_memory() -> Result<Connection, Error> {
 
 /// SQLite gives its journal files the mode of the database.
 fn private_file(path: &Path) -> io::Result<File> {
+    private().create(true).open(path)
+}
+
+pub(super) fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.append(true).create(true).open(path)
+    options.append(true);
+    options
 }
 
 fn prepare(connection: &Connection, path: &Path) -> Result<(), Error> {

@@ -1,9 +1,12 @@
 //! SQLite behind the counters in memory. It also holds the records and the ledger.
 
+mod backup;
 mod counter_log;
 mod file;
 mod ledger;
 mod records;
+#[cfg(feature = "redis")]
+mod transfer;
 mod writer;
 
 use std::path::Path;
@@ -11,10 +14,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+pub use backup::backup;
 use counter_log::CounterLog;
 use pegel_core::{Secret, Timestamp};
 use rusqlite::Connection;
 use tokio::sync::oneshot;
+#[cfg(feature = "redis")]
+pub(super) use transfer::Transfer;
 use writer::{Job, Queue, Shared, Writer};
 
 use super::memory::{Changes, Counters};

@@ -2,6 +2,7 @@
 
 mod differential;
 mod faults;
+mod migration;
 mod nodes;
 mod servers;
 mod setup;

@@ -97,9 +97,10 @@ impl Server {
 
     pub fn replica(&self) -> Self {
         let replica = Self::start(&format!("replicaof 127.0.0.1 {}", self.port));
-        wait_until("the replica", || {
-            replica.info("master_link_status") == "up" && self.ask("WAIT 1 100") == "1"
-        });
+        wait_until("the replica", || replica.info("master_link_status") == "up");
+        // The first copy is followed by a pause, before writes are passed on.
+        self.ask("SET replicated yes");
+        wait_until("replication", || replica.ask("GET replicated") == "yes");
         replica
     }
 

@@ -52,8 +52,10 @@ function Leases.finish(self, check, ending, _, held)
     if not place or ending == REFUND then
         return false
     elseif ending == RENEW then
-        self.entries = sub(entries, 1, place + 7) .. pack('<d', check.value) .. sub(entries, place + 16)
-        self.soonest = min(self.soonest, check.value)
+        -- A node's routine renewals overtake each other, so they never shorten a lease.
+        local ends = max(check.value, check.is_routine and read('<d', entries, place + 8) or 0)
+        self.entries = sub(entries, 1, place + 7) .. pack('<d', ends) .. sub(entries, place + 16)
+        self.soonest = min(self.soonest, ends)
     else
         self.entries = sub(entries, 1, place - 1) .. sub(entries, place + LEASE)
         self.total = max(0, self.total - read('<d', entries, place + 16))

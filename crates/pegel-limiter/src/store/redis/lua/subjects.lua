@@ -1,5 +1,5 @@
 
--- A subject's key holds all its counters, as cells. The census knows how many cells each meter has.
+-- A subject's key holds all its counters, as cells.
 
 ---@class Cell
 ---@field kind integer
@@ -8,59 +8,8 @@
 ---@field bytes string? Its state as it was stored.
 ---@field state table? Its state, once something has asked for it.
 
-local LANE, CENSUS, OCCUPIED, LEDGER, CALLERS, RECORDS, RECORD_ORDER, RECORD_EXPIRY, CHANGES = unpack(KEYS, 1, 9)
-local FIRST_SUBJECT = 10
--- Seconds for which a counter outlives its usage, in case a clock steps back or a policy lengthens its window.
-local GRACE, GRACE_OF_MONEY = 60, 32 * 86400
 -- The census lists a meter's overflow counters under its number plus this.
 local SHARED = 65536
-
---- What the subjects' keys held, in their order. It is false for a key that does not exist.
----@type (string|false)[]
-local stored
---- The cells of the subjects that were unpacked, and the new lifetimes of those whose keys need one.
-local subjects, lifetimes = {}, {}
-
---- By meter, the number of cells that expire at each time, and their sum as `size`.
-local census, is_census_changed
-
----@type fun(meter: integer, now_s: integer): table
-local function counts_of(meter, now_s)
-    if not census then
-        census = {}
-        local bytes = call('GET', CENSUS) or ''
-        for place = 1, #bytes, 12 do
-            local own, expires, count = read('<I4I4I4', bytes, place)
-            if expires > now_s then
-                local counts = counts_of(own, now_s)
-                counts[expires], counts.size = count, counts.size + count
-            end
-        end
-    end
-    census[meter] = census[meter] or { size = 0 }
-    return census[meter]
-end
-
---- Notes that a cell which expired at `before` now expires at `after`.
-local function recount(meter, before, after, now_s)
-    local counts = counts_of(meter, now_s)
-    if (counts[before] or 0) > 0 then
-        counts[before], counts.size = counts[before] - 1, counts.size - 1
-    end
-    counts[after], counts.size, is_census_changed = (counts[after] or 0) + 1, counts.size + 1, true
-end
-
-local function write_census(now_s)
-    local parts, latest = {}, now_s
-    for meter, counts in pairs(census) do
-        for expires, count in pairs(counts) do
-            if expires ~= 'size' and count > 0 then
-                parts[#parts + 1], latest = pack('<I4I4I4', meter, expires, count), max(latest, expires)
-            end
-        end
-    end
-    call('SET', CENSUS, table.concat(parts), 'EX', latest - now_s + GRACE)
-end
 
 --- The cells of a subject, in a list and under `-1 - meter`.
 ---@type fun(subject: integer): Cell[]

@@ -1,6 +1,5 @@
+
 -- The counters of requests. Each mirrors its namesake in pegel-core, and is stored as `packed.rs` there reads it.
---
--- Times are microseconds. Infinity stands for "unlimited" and "never". All other numbers are whole and below 2^53.
 
 ---@class Check
 ---@field meter integer
@@ -19,10 +18,6 @@
 ---@field ready number
 ---@field mark number
 
-local pack, read, call = struct.pack, struct.unpack, redis.call
-local floor, ceil, min, max, sub = math.floor, math.ceil, math.min, math.max, string.sub
-
-local NEVER, MOST, SECOND = math.huge, 2 ^ 53 - 1, 1e6
 local DAY = 86400 * SECOND
 local LONGEST = 3660 * DAY
 local REFUND, SETTLE, RENEW, CANCEL, RESET, FREE = 1, 2, 3, 4, 5, 6

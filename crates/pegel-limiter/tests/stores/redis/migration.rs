@@ -1,0 +1,63 @@
+//! Moving a store's content to another.
+
+use pegel_core::Attribute;
+use pegel_core::policy::key_digest;
+use pegel_limiter::{Expect, KEYS, Limiter, Listing, Timestamp, migrate};
+use serde_json::json;
+
+use super::{cluster, single};
+use crate::rig::{Place, Rig, money, spent};
+
+const POLICY: &str = "[attributes]\nagent = { header = 'X-Agent' }\n[limits]
+    fixed = { requests = 9, window = 'month' }
+    sliding = { requests = 9, window = '1h', sliding = true }
+    bucket = { requests = 7, window = '1h', burst = 9 }
+    tokens = { tokens = 99, window = '1h' }
+    budget = { spend = '1 EUR', window = 'day' }
+    agents = { slots = 2, holder = 'agent', idle = '1h' }
+    login = { attempts = 2, window = '1h' }";
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_round_trip_through_every_store_changes_nothing() {
+    let mut rig = Rig::new(Place::file(), POLICY).await;
+    for _ in 0..3 {
+        let admission = rig.admit("a", |request| {
+            (request.tokens, request.spend) = (5, money("0.2"));
+            request.attributes.push((Attribute::named("agent"), "ä".into()));
+        });
+        drop(admission.await);
+        rig.advance("1s");
+    }
+    rig.hold("b", "0.3").await.ticket.settle(spent("0.1"));
+    let sha256 = key_digest(b"secret");
+    let key =
+        json!({ "identity": { "key": "k" }, "secrets": [{ "sha256": hex::encode(sha256) }] }).to_string();
+    rig.limiter.records().put(KEYS, "k", key.into(), Timestamp::NEVER, Expect::Any).await.unwrap();
+    for number in 0..250_u8 {
+        rig.limiter
+            .records()
+            .put("t", &number.to_string(), vec![number], Timestamp::NEVER, Expect::Any)
+            .await
+            .unwrap();
+    }
+    let content = async |rig: &Rig| {
+        let decision =
+            rig.limiter.dry_run(&pegel_limiter::Request::default().by(&crate::rig::user("a"))).await;
+        let standings: Vec<_> = decision.checks.iter().map(|check| check.standing).collect();
+        let locked = rig.limiter.occupied(rig.limiter.policy().limit("login").unwrap(), 9).await.unwrap();
+        let records = rig.limiter.records().list("t", Listing::default()).await.unwrap();
+        assert!(rig.limiter.stored_key(&sha256).is_some() && locked.len() == 1 && records.len() == 250);
+        (standings, locked, records, rig.ledger().await)
+    };
+    let original = content(&rig).await;
+    for place in [single(), cluster(), Place::file()] {
+        let Rig { limiter, time, place: earlier } = rig;
+        drop(limiter);
+        let [from, to] = [&earlier, &place].map(|place| place.policy("").store.url);
+        let moved = migrate(&from, &to, &time.clock()).await.unwrap();
+        assert_eq!((moved.records, moved.ledger), (251, 3));
+        rig = Rig { limiter: Limiter::open(place.policy(POLICY), time.clock()).await.unwrap(), time, place };
+        assert_eq!(content(&rig).await, original);
+    }
+}
