@@ -3,12 +3,15 @@
 // `println!` panics on a closed pipe. Commands print through `cli::output`, and everything else logs.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
+mod admin;
 mod cli;
 mod decide;
 mod document;
 mod gateway;
+mod http_client;
 mod listener;
 mod logging;
+mod monitor;
 mod net;
 mod proxy;
 mod rehearsal;

@@ -6,6 +6,7 @@ mod demo;
 mod explain;
 mod import;
 mod init;
+mod operate;
 pub(crate) mod output;
 mod schema;
 mod serve;
@@ -54,6 +55,8 @@ enum Command {
     Simulate(simulate::Arguments),
     /// Move a store's content to another, or back it up
     Store(store::Arguments),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -72,6 +75,7 @@ impl Command {
             Self::Test(arguments) => test::run(arguments, config),
             Self::Simulate(arguments) => simulate::run(arguments, config),
             Self::Store(arguments) => store::run(arguments, config),
+            Self::Operate(command) => command.run(config),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }
@@ -118,7 +122,9 @@ impl Exit {
 
 /// Runs the command that the program's arguments name.
 pub(crate) fn run() -> ExitCode {
-    let CommandLine { command, config, log } = CommandLine::parse();
+    let CommandLine { command, config, mut log } = CommandLine::parse();
+    // The demo's own traffic would scroll its instructions away.
+    log.omits_refusals = matches!(command, Command::Demo(_));
     // The log is written out when `_log` drops, so an error is the last thing printed.
     let outcome = logging::start(&log).and_then(|_log| command.run(&config));
     let Err(error) = outcome else { return ExitCode::SUCCESS };

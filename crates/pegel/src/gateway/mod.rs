@@ -24,8 +24,10 @@ use watched::Watched;
 use worker::WorkerThread;
 pub(crate) use worker::{Live, Worker, runtime};
 
+use crate::admin;
 use crate::decide::Decider;
 use crate::listener::{Census, Listener};
+use crate::monitor::{Monitor, check_access_log};
 
 /// How often a drain looks whether it is done.
 const DRAIN_PERIOD: Duration = Duration::from_millis(20);
@@ -33,6 +35,8 @@ const DRAIN_PERIOD: Duration = Duration::from_millis(20);
 pub(crate) struct Gateway {
     /// Where callers reach it. A node without upstreams only decides, and has none.
     pub(crate) address: Option<SocketAddr>,
+    /// Where operators reach it.
+    pub(crate) admin_address: SocketAddr,
     node: Arc<Node>,
     threads: Vec<WorkerThread>,
     /// The tasks that end when the drain begins.
@@ -46,6 +50,8 @@ impl Gateway {
         let (hangup, stop) = (signal(SignalKind::hangup())?, StopSignals::new()?);
         let watched = Watched::default();
         let policy = source.load(&watched)?;
+        check_access_log(&policy)?;
+        let token = admin::token::find_or_make(&policy.admin.token_file)?;
 
         let (node, threads) = Node::start(policy, clock).await?;
         let live = node.live();
@@ -53,12 +59,16 @@ impl Gateway {
         let listener = relaying.map(|address| Listener::bind("gateway", address)).transpose()?;
         let deciding =
             live.policy().decide.listen.map(|address| Listener::bind("decide", address)).transpose()?;
+        let admin = Listener::bind("admin", live.policy().admin.listen)?;
+        let admin_address = admin.address;
         let address = listener.as_ref().map(|listener| listener.address);
         let mut intake = vec![tokio::spawn(reload::run(Arc::clone(&node), source, watched, hangup))];
         intake.extend(listener.map(|listener| listener.serve(&node, Relay)).transpose()?);
         intake.extend(deciding.map(|listener| listener.serve(&node, Decider)).transpose()?);
+        intake.push(admin.serve(&node, admin::Service::new(&node, &token))?);
         tokio::spawn(take_census(Arc::clone(&node)));
-        Ok(Self { address, node, threads, intake, stop })
+        Monitor::start(&node);
+        Ok(Self { address, admin_address, node, threads, intake, stop })
     }
 
     /// Serves until SIGTERM or SIGINT, lets running requests finish, and closes the store.
@@ -88,6 +98,7 @@ impl Gateway {
         for thread in threads {
             thread.stop().await;
         }
+        node.monitor.finish(live.limiter()).await;
         live.limiter().close().await?;
         tracing::info!("stopped");
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
@@ -14,6 +15,7 @@ use super::worker::{Live, Worker, WorkerThread};
 use crate::cli::Exit;
 use crate::decide::Doors;
 use crate::listener::Census;
+use crate::monitor::Monitor;
 use crate::net::tls;
 use crate::proxy::{OpenSockets, Proxy};
 
@@ -24,6 +26,9 @@ pub(crate) struct Node {
     /// At least one.
     pub(crate) workers: Vec<Arc<Worker>>,
     pub(crate) census: Census,
+    pub(crate) monitor: Arc<Monitor>,
+    /// The last attempt to reload the policy failed.
+    pub(crate) is_policy_stale: AtomicBool,
     upstream_sockets: OpenSockets,
     /// As many as the file descriptors allow, if each has a request at an upstream.
     possible_connections: usize,
@@ -33,6 +38,7 @@ pub(crate) struct Node {
 struct Network {
     tls: Option<TlsAcceptor>,
     doors: Doors,
+    admin_tls: Option<TlsAcceptor>,
     /// One for each worker.
     proxies: Vec<Proxy>,
 }
@@ -44,10 +50,11 @@ impl Network {
             "`server.proxy_protocol` needs the load balancer's addresses in `trusted_proxies`"
         );
         let tls = policy.server.tls.as_ref().map(tls::acceptor).transpose().context("`server.tls`")?;
+        let admin_tls = policy.admin.tls.as_ref().map(tls::acceptor).transpose().context("`admin.tls`")?;
         let doors = Doors::new(policy, earlier.iter().flatten().next().map(|live| &live.doors))?;
         let proxies =
             earlier.iter().map(|live| Proxy::new(policy, live.as_ref().map(|it| &it.proxy), sockets));
-        Ok(Self { tls, doors, proxies: proxies.collect::<Result<_, _>>()? })
+        Ok(Self { tls, admin_tls, doors, proxies: proxies.collect::<Result<_, _>>()? })
     }
 
     fn with_gate(self, gate: Gate) -> impl Iterator<Item = Live> {
@@ -57,6 +64,7 @@ impl Network {
             proxy,
             tls: self.tls.clone(),
             doors: self.doors.clone(),
+            admin_tls: self.admin_tls.clone(),
         })
     }
 }
@@ -81,10 +89,18 @@ impl Node {
         let upstream_sockets = OpenSockets::default();
         let network = Network::new(&policy, &vec![None; count], &upstream_sockets)
             .map_err(|error| Exit::Usage(format!("{error:#}")))?;
-        let gate = Gate::new(Limiter::open(policy, clock).await?, None)?;
+        let monitor = Arc::<Monitor>::default();
+        let gate = Gate::new(Limiter::open(policy, clock).await?, None)?.observed_by(monitor.clone());
         let workers = network.with_gate(gate).map(Worker::start).collect::<Result<_, _>>();
         let (workers, threads) = workers.context("cannot start a worker")?;
-        let node = Self { workers, census: Census::default(), upstream_sockets, possible_connections };
+        let node = Self {
+            workers,
+            census: Census::default(),
+            monitor,
+            is_policy_stale: false.into(),
+            upstream_sockets,
+            possible_connections,
+        };
         Ok((Arc::new(node), threads))
     }
 
@@ -105,7 +121,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn connections(&self) -> usize {
+    pub(crate) fn connections(&self) -> usize {
         self.workers.iter().map(|worker| worker.connections.load(Relaxed)).sum()
     }
 

@@ -1,11 +1,13 @@
 //! Puts the policy in force again on SIGHUP, and when it or a file that it names has changed.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use pegel_core::Policy;
 use tokio::signal::unix::Signal;
 
 use super::{Node, Source, Watched};
+use crate::monitor::check_access_log;
 
 pub(super) async fn run(node: Arc<Node>, source: Source, watched: Watched, mut hangup: Signal) {
     let (source, mut watched) = (Arc::new(source), Arc::new(watched));
@@ -15,7 +17,9 @@ pub(super) async fn run(node: Arc<Node>, source: Source, watched: Watched, mut h
             () = watched.change() => {}
         }
         watched = Arc::default();
-        match reload(&node, Arc::clone(&source), Arc::clone(&watched)).await {
+        let outcome = reload(&node, Arc::clone(&source), Arc::clone(&watched)).await;
+        node.is_policy_stale.store(outcome.is_err(), Ordering::Relaxed);
+        match outcome {
             Ok(()) => tracing::info!("policy reloaded"),
             Err(error) => tracing::error!(error = format!("{error:#}"), "policy not reloaded"),
         }
@@ -29,6 +33,7 @@ async fn reload(node: &Node, source: Arc<Source>, watched: Arc<Watched>) -> anyh
         "adding the first upstream or removing the last needs a restart"
     );
     keep_fixed_settings(node.live().policy(), &mut policy);
+    check_access_log(&policy)?;
     node.apply(policy).await
 }
 
@@ -37,6 +42,8 @@ fn keep_fixed_settings(old: &Policy, new: &mut Policy) {
     keep("server.listen", &old.server.listen, &mut new.server.listen);
     keep("server.workers", &old.server.workers, &mut new.server.workers);
     keep("decide.listen", &old.decide.listen, &mut new.decide.listen);
+    keep("admin.listen", &old.admin.listen, &mut new.admin.listen);
+    keep("admin.token_file", &old.admin.token_file, &mut new.admin.token_file);
     keep("store.url", &old.store.url, &mut new.store.url);
 }
 

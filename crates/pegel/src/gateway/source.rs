@@ -16,6 +16,9 @@ pub(crate) struct Overrides {
     /// The address of the gateway [default: 127.0.0.1:8080]
     #[arg(long, env = "PEGEL_LISTEN", value_name = "ADDRESS")]
     pub(crate) listen: Option<ListenAddress>,
+    /// The address of the admin API, the metrics and the dashboard [default: 127.0.0.1:8081]
+    #[arg(long, env = "PEGEL_ADMIN_LISTEN", value_name = "ADDRESS")]
+    pub(crate) admin_listen: Option<ListenAddress>,
     /// Where requests go that no other upstream takes; several take turns
     #[arg(long, env = "PEGEL_UPSTREAM", value_name = "URL", value_delimiter = ',')]
     pub(crate) upstream: Vec<UpstreamUrl>,
@@ -58,6 +61,7 @@ impl Overrides {
         server.listen = self.listen.unwrap_or(server.listen);
         server.workers = self.workers.and_then(NonZeroU16::new).or(server.workers);
         policy.decide.listen = self.decide_listen.or(policy.decide.listen);
+        policy.admin.listen = self.admin_listen.unwrap_or(policy.admin.listen);
         if !self.upstream.is_empty() {
             policy.upstreams.set_fallback(self.upstream.clone());
         }

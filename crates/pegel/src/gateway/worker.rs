@@ -24,6 +24,7 @@ pub(crate) struct Live {
     pub(super) proxy: Proxy,
     pub(super) tls: Option<TlsAcceptor>,
     pub(crate) doors: Doors,
+    pub(crate) admin_tls: Option<TlsAcceptor>,
 }
 
 impl Live {

@@ -32,6 +32,8 @@ pub(crate) struct Settings {
     #[arg(long, global = true, env = "PEGEL_LOG_FORMAT", value_name = "FORMAT")]
     #[arg(default_value = "text", ignore_case = true)]
     log_format: Format,
+    #[arg(skip)]
+    pub(crate) omits_refusals: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,6 +85,7 @@ pub(crate) fn start(settings: &Settings) -> anyhow::Result<Log> {
     };
     // Libraries may put header values, and so credentials, in their detailed events.
     let filter = Targets::new().with_target("pegel", level).with_default(level.min(LevelFilter::WARN));
+    let filter = filter.with_targets(settings.omits_refusals.then_some(("pegel::refusal", LevelFilter::OFF)));
     tracing_subscriber::registry().with(lines).with(filter).try_init()?;
 
     let log = Log(Arc::clone(&queue));

@@ -30,7 +30,12 @@ struct Reader;
 
 impl Surroundings for Reader {
     fn variable(&self, name: &str) -> Option<String> {
-        Some(if name.ends_with("URL") { "http://127.0.0.1:3000" } else { SESSION_SECRET }.into())
+        let value = match name {
+            "WEBHOOK_SECRET" => "whsec_MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIz",
+            _ if name.ends_with("URL") => "http://127.0.0.1:3000",
+            _ => SESSION_SECRET,
+        };
+        Some(value.into())
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {

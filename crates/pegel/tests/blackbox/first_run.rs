@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use crate::harness::{Gateway, Output, Setup, assert_contains, eventually};
+use crate::harness::{ADMIN_TOKEN, Gateway, Output, Setup, assert_contains, eventually};
 
 async fn start_demo() -> (Gateway, Vec<String>) {
     let demo = Setup::empty().start_command(&["demo"]).await;
@@ -31,6 +31,14 @@ async fn the_demo_limits_its_printed_key_and_leaves_nothing_behind() {
     demo.signal("INT").await;
     assert_eq!(demo.wait().await, Some(0));
     assert!(!policy.parent().unwrap().exists() && !demo.path("pegel.db").exists());
+}
+
+#[tokio::test]
+async fn the_demo_links_to_a_dashboard_that_has_traffic() {
+    let (demo, _) = start_demo().await;
+    assert_contains(&demo.stdout(), &format!("http://{}/#token={ADMIN_TOKEN}", demo.listener("admin").await));
+    let overview = demo.admin("GET", "/v1/overview").await;
+    eventually("traffic", async || overview.clone().await.text().contains("key:acme")).await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@
 mod harness;
 
 mod address;
+mod admin;
 mod admission;
 mod commands;
 mod contract_buckets;
