@@ -10,9 +10,10 @@ use pegel_core::counter::Unpacker;
 use redis::{ErrorKind, RedisResult, ServerErrorKind};
 
 use super::Shared;
-use super::lane::{Lane, Outbox, State, deliver};
+use super::lane::{Lane, State};
 use super::names::NODE;
 use super::operation::{Operation, Question};
+use super::outbox::Outbox;
 use super::wire::{Batch, Context, Reply, read_reply};
 use crate::Error;
 
@@ -56,7 +57,7 @@ impl Courier {
             if self.unload(&replies, unreplicated.as_ref()).is_none() {
                 tracing::error!("the store's reply is unreadable");
             }
-            deliver(&mut self.outbox);
+            self.outbox.deliver();
         }
     }
 
@@ -159,7 +160,7 @@ impl Courier {
                     let fault = unreplicated.filter(|_| ruling.admits && charges.takes_money()).cloned();
                     let mut answer = self.lane.answer(state, charges, ruling);
                     answer.fault = fault;
-                    self.outbox.push((reply, answer));
+                    self.outbox.add(reply, answer);
                 }
                 (Operation::Decide(mut question), Reply::Missing(time))
                     if question.reply.is_some() && question.times.len() < MOST_PERIODS =>

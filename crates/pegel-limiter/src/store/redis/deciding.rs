@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::Shared;
+use super::lane::Bell;
 use super::operation::{Answer, Charges};
 use crate::Error;
 use crate::meters::Binding;
@@ -63,8 +64,13 @@ impl Shared {
         partitions.extend(call.entry.map(|entry| self.partition_at(entry.id)));
         partitions.sort_unstable();
         partitions.dedup();
-        let asked: SmallVec<[_; 2]> =
-            partitions.iter().map(|&partition| self.ask(partition, call, mode, decision)).collect();
+        let (asked, bells): (SmallVec<[_; 2]>, SmallVec<[_; 2]>) =
+            partitions.iter().map(|&partition| self.ask(partition, call, mode, decision)).unzip();
+        if bells.iter().any(Option::is_some) {
+            // The other requests that this thread has ready join the batch.
+            tokio::task::yield_now().await;
+        }
+        drop(bells);
         let (mut taken, mut fault) = (SmallVec::<[_; 1]>::new(), None);
         for (&partition, answer) in partitions.iter().zip(asked) {
             let mut answer = answer.await.map_err(Error::unavailable)?;
@@ -86,7 +92,7 @@ impl Shared {
             drop(taken);
             if own.any(|check| mode.charges_admitted || (mode.counts_refusal && check.limit.counts_refused)) {
                 asked_again
-                    .push((partition, self.ask(partition, call, Mode { is_refused, ..mode }, decision)));
+                    .push((partition, self.ask(partition, call, Mode { is_refused, ..mode }, decision).0));
             }
         }
         for (partition, answer) in asked_again {
@@ -103,7 +109,7 @@ impl Shared {
         call: &Call<'_>,
         mode: Mode,
         decision: &Decision<'_>,
-    ) -> oneshot::Receiver<Answer> {
+    ) -> (oneshot::Receiver<Answer>, Option<Bell<'_>>) {
         let own = decision.checks.iter().filter(|check| self.is_in(partition, check));
         let charges = Charges {
             binding: Arc::clone(call.binding),

@@ -16,6 +16,7 @@ use super::backlog::Backlog;
 use super::names::Names;
 use super::operation::{Answer, Charges, Command, Operation, Question, Ruling, Taken};
 use super::outage::{Outage, Seen};
+use super::outbox::{Outbox, Recipient};
 use crate::Error;
 use crate::meters::Binding;
 use crate::store::{Completion, Mode};
@@ -32,12 +33,12 @@ pub(super) struct State {
     pub(super) outage: Option<Outage>,
 }
 
-/// Answers that are sent once the lane's lock is free.
-pub(super) type Outbox = Vec<(Option<oneshot::Sender<Answer>>, Answer)>;
+/// Calls the courier when it is dropped.
+pub(super) struct Bell<'l>(&'l Notify);
 
-pub(super) fn deliver(outbox: &mut Outbox) {
-    for (reply, answer) in outbox.drain(..) {
-        _ = reply.map(|reply| reply.send(answer));
+impl Drop for Bell<'_> {
+    fn drop(&mut self) {
+        self.0.notify_one();
     }
 }
 
@@ -51,20 +52,24 @@ impl Lane {
         self.state.lock().outage.as_ref().map(|outage| outage.cause.clone())
     }
 
-    pub(super) fn ask(self: &Arc<Self>, charges: Charges, mode: Mode) -> oneshot::Receiver<Answer> {
-        let (reply, answer) = oneshot::channel();
+    /// The first question in an empty queue comes with the bell, so that its asker decides when the batch leaves.
+    pub(super) fn ask(
+        self: &Arc<Self>,
+        charges: Charges,
+        mode: Mode,
+    ) -> (oneshot::Receiver<Answer>, Option<Bell<'_>>) {
+        let (recipient, answer) = Recipient::new();
         let mut state = self.state.lock();
+        let is_first = state.backlog.queue.is_empty();
         state.renew(charges.now);
         if let Some(local) = self.answer_locally(&mut state, &charges, mode) {
             drop(state);
-            _ = reply.send(local);
-        } else {
-            let question = Question { charges, mode, times: Vec::new(), reply: Some(reply) };
-            state.backlog.queue.push_back(Operation::Decide(question));
-            drop(state);
-            self.has_work.notify_one();
+            recipient.send(local);
+            return (answer, None);
         }
-        answer
+        let question = Question { charges, mode, times: Vec::new(), reply: Some(recipient) };
+        state.backlog.queue.push_back(Operation::Decide(question));
+        (answer, is_first.then(|| Bell(&self.has_work)))
     }
 
     /// It is queued at once, and fails at once during an outage.
@@ -141,13 +146,14 @@ impl Lane {
             return;
         }
         state.outage = Some(Outage::new(cause.clone()));
-        let (mut outbox, mut queued) = (Outbox::new(), std::mem::take(unsent));
+        let (mut outbox, mut queued) = (Outbox::default(), std::mem::take(unsent));
         queued.append(&mut state.backlog.queue);
         for operation in in_doubt.iter_mut().chain(&mut queued) {
             match operation {
                 Operation::Decide(Question { charges, mode, reply, .. }) => {
-                    let answer = self.answer_locally(&mut state, charges, *mode);
-                    outbox.extend(answer.map(|answer| (reply.take(), answer)));
+                    if let Some(answer) = self.answer_locally(&mut state, charges, *mode) {
+                        outbox.add(reply.take(), answer);
+                    }
                 }
                 Operation::Command(Command { reply, .. }) => {
                     _ = reply.take().map(|reply| reply.send(Err(cause.clone())))
@@ -166,7 +172,7 @@ impl Lane {
         queued.append(&mut state.backlog.queue);
         state.backlog.queue = queued;
         drop(state);
-        deliver(&mut outbox);
+        outbox.deliver();
     }
 }
 

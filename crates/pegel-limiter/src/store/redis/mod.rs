@@ -14,6 +14,7 @@ mod mirror;
 mod names;
 mod operation;
 mod outage;
+mod outbox;
 mod records;
 mod refusals;
 mod server;

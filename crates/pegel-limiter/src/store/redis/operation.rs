@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::lane::Lane;
+use super::outbox::Recipient;
 use crate::meters::Binding;
 use crate::store::{Completion, LedgerChange, Mode};
 use crate::ticket::Charge;
@@ -38,7 +39,7 @@ pub(super) struct Question {
     /// Further times whose calendar periods the script has asked for.
     pub(super) times: Vec<Timestamp>,
     /// `None` once the node has answered by itself.
-    pub(super) reply: Option<oneshot::Sender<Answer>>,
+    pub(super) reply: Option<Recipient>,
 }
 
 /// An operation that is encoded already, and that the store answers with yes or no.

@@ -36,7 +36,20 @@ async fn changes_to_keys_reach_other_nodes() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
-async fn the_clock_of_the_store_counts() {
+async fn an_expired_key_leaves_every_node() {
+    let first = Rig::new(single(), "").await;
+    let (second, sha256) = (beside(&first, "").await, key_digest(b"secret"));
+    let key = json!({ "identity": { "key": "k" }, "secrets": [{ "sha256": hex::encode(sha256) }] });
+    let soon = first.time.now() + Span::from_seconds(60);
+    first.limiter.records().put(KEYS, "k", key.to_string().into(), soon, Expect::Any).await.unwrap();
+    eventually("the key", async || second.limiter.stored_key(&sha256).is_some()).await;
+    first.advance("1m");
+    eventually("its end", async || second.limiter.stored_key(&sha256).is_none()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn nodes_on_the_clock_of_the_store_admit_exactly_the_limit() {
     let place = single();
     let policy = || {
         place.policy("[limits.rate]\nrequests = 5\nwindow = '1000h'\nburst = 5\n[limits.day]\nrequests = 99\nwindow = 'day'")

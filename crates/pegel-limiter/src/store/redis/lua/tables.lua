@@ -75,6 +75,9 @@ local function trim(bytes, place, now)
     local names = call('ZRANGEBYSCORE', RECORD_EXPIRY, '-inf', now, 'LIMIT', '0', TRIM_STEP)
     for _, name in ipairs(names) do
         remove_record(name)
+        if string.find(name, '^keys%z') or string.find(name, '^overrides%z') then
+            log_change(pack('<d', store_time), name)
+        end
     end
     local free = call('ZRANGEBYSCORE', OCCUPIED, '-inf', floor(now / SECOND), 'LIMIT', '0', TRIM_STEP)
     if #free > 0 then
