@@ -4,6 +4,8 @@
 #[path = "../../../pegel-limiter/tests/stores/redis/servers.rs"]
 mod servers;
 
+use std::process::Command;
+
 use futures_util::future::join_all;
 use servers::Server;
 
@@ -113,6 +115,29 @@ async fn an_outage_refuses_money_and_ends_by_itself() {
     gateway.wait_for_log("can be reached again").await;
     gateway.get("/budget").await.expect(200);
     gateway.get("/fixed").await.expect(429);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server and faketime; run scripts/test"]
+async fn nodes_whose_clocks_differ_count_by_the_store() {
+    let policy = "trusted_proxies = []\n[limits]
+        bucket = { requests = 5, window = '1d', burst = 5 }
+        daily = { requests = 1000, window = 'day' }";
+    let library = Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output();
+    let library = String::from_utf8(library.unwrap().stdout).unwrap();
+    let server = Server::start("");
+    let setup = on(&url_of(&server), policy).real_clock();
+    let ahead =
+        setup.clone().env("LD_PRELOAD", library.trim()).env("FAKETIME", "+3d").env("DONT_FAKE_MONOTONIC", 1);
+    let nodes = [setup.start().await, ahead.start().await];
+    let days = nodes.each_ref().map(|node| node.log()[0]["timestamp"].as_str().unwrap()[..10].to_owned());
+    assert_ne!(days[0], days[1]);
+    assert_eq!(nodes[0].get("/").times(3).await, [200; 3]);
+    let statuses = join_all(nodes.iter().map(|node| node.get("/").at_once(50))).await.concat();
+    assert_eq!((count(&statuses, 200), count(&statuses, 429)), (2, 98));
+    let resets =
+        join_all(nodes.iter().map(async |node| node.get("/").await.number("X-RateLimit-Reset"))).await;
+    assert_eq!(resets[0], resets[1]);
 }
 
 const MOVED: &str = r#"

@@ -268,6 +268,19 @@ async fn resharding_a_cluster_loses_nothing() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
+async fn a_cluster_whose_primary_is_killed_and_restarted_gets_what_it_missed() {
+    let nodes = Arc::new(parking_lot::Mutex::new(Server::cluster()));
+    let (url, victims) = (format!("redis+cluster://{}", nodes.lock()[0].address()), Arc::clone(&nodes));
+    counts_exactly(&url, move |tally| {
+        victims.lock()[1].kill();
+        Tally::rises(&tally.admitted);
+        victims.lock()[1].revive();
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
 async fn each_limit_goes_on_from_what_the_node_saw_or_refuses() {
     let policy = "[attributes]\nagent = { header = 'X-Agent' }\n[limits]
         rate = { requests = 3, window = '1h', when = { user = 'a' } }
