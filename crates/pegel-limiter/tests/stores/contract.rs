@@ -257,9 +257,14 @@ pub async fn parallel_requests_admit_exactly_the_limit(place: Place) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(calls).iter().filter(|decision| decision.is_admitted()).count()
     };
-    let admitted = std::thread::scope(|scope| {
+    let mut admitted = std::thread::scope(|scope| {
         ["a", "b"].map(|name| scope.spawn(move || work(name))).map(|thread| thread.join().unwrap())
     });
+    // A Cluster may refuse too much while charges are on their way back, but none of the room stays lost.
+    if rig.place.settings.contains("+cluster") {
+        admitted[0] += work("a");
+        admitted[1] += work("b");
+    }
     assert!(
         admitted.iter().all(|&count| count <= 150) && admitted.iter().sum::<usize>() == 200,
         "{admitted:?}"
