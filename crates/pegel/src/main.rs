@@ -13,6 +13,7 @@ mod listener;
 mod logging;
 mod monitor;
 mod net;
+mod page;
 mod proxy;
 mod rehearsal;
 mod scenario;

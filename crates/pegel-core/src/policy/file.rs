@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::address::Network;
 use super::attributes::AttributesSection;
 use super::cors::CorsSection;
+use super::docs::Docs;
 use super::header_name::Header;
 use super::idempotency::IdempotencySection;
 use super::identity::IdentitySection;
@@ -51,6 +52,7 @@ pub(super) struct PolicyFile {
     plans: IndexMap<String, PlanSection>,
     response: ResponseSection,
     cors: CorsSection,
+    docs: Docs,
     pricing: PricingSection,
     idempotency: Option<IdempotencySection>,
     webhooks: WebhooksSection,
@@ -69,6 +71,7 @@ impl PolicyFile {
         let (server, store) = (self.server.compile(context), self.store.compile(context));
         let upstreams = self.upstreams.compile(context);
         let decide = self.decide.compile(context);
+        let docs = self.docs.compile(context);
         self.cors.declare_guard(context);
 
         let defined = identity.verified.iter().chain(attributes.all()).cloned();
@@ -107,6 +110,7 @@ impl PolicyFile {
             limits,
             guards,
             response,
+            docs,
             pricing,
             idempotency,
         };

@@ -7,6 +7,7 @@ mod builder;
 mod context;
 mod cors;
 mod decide;
+mod docs;
 mod file;
 mod header_name;
 mod idempotency;
@@ -32,6 +33,7 @@ pub(crate) use context::Context;
 pub use context::{Problem, Surroundings, closest, suggestion};
 pub use cors::{Cors, PREFLIGHT_GUARD};
 pub use decide::{Decide, Descriptors, Door};
+pub use docs::{Docs, Language};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use file::PolicyFile;
 pub use idempotency::IdempotencyPolicy;
@@ -99,6 +101,8 @@ pub struct Policy {
     pub response: Style,
     /// `[cors]`.
     pub cors: Cors,
+    /// `[docs]`.
+    pub docs: Docs,
     /// `[pricing]`.
     pub pricing: Pricing,
     /// `[idempotency]`.

@@ -171,6 +171,13 @@ impl Style {
         String::from_utf8(text).ok()
     }
 
+    /// The code of a refusal.
+    pub fn code(&self, decision: &Decision<'_>) -> Option<String> {
+        let mut text = Text::new();
+        Values { style: self, decision, main: None, trace_id: None }.write_code(&mut text)?;
+        Some(String::from_utf8_lossy(&text).into_owned())
+    }
+
     fn wording(&self, reason: Reason) -> &Wording {
         &self.wordings[reason as usize]
     }

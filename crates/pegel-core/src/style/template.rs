@@ -126,7 +126,8 @@ impl Placeholder {
         })
     }
 
-    pub(super) fn is_number(self) -> bool {
+    /// Whether its value is a number.
+    pub fn is_number(self) -> bool {
         match self {
             Self::Limit(_, fact) => !matches!(fact, Fact::Name | Fact::ResetDuration | Fact::ResetTime),
             other => matches!(other, Self::RetryAfter | Self::RetryAfterMs | Self::Status),

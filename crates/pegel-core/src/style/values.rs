@@ -69,7 +69,7 @@ impl<'a> Values<'a> {
         Some(())
     }
 
-    fn write_code(&self, text: &mut Text) -> Option<()> {
+    pub(super) fn write_code(&self, text: &mut Text) -> Option<()> {
         let (refusal, start) = (self.decision.refusal.as_ref()?, text.len());
         let of_limit = self.decision.refuser().and_then(|check| check.limit.code.as_deref());
         append(of_limit.or(refusal.code).unwrap_or(&self.style.wording(refusal.reason).code), text);

@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod demo;
+mod docs;
 mod explain;
 mod import;
 mod init;
@@ -57,6 +58,8 @@ enum Command {
     Store(store::Arguments),
     #[command(flatten)]
     Operate(operate::Command),
+    /// Write the API's public page on its limits, or add them to an OpenAPI file
+    Docs(docs::Arguments),
     /// Print the JSON Schema of the policy file, for editors
     Schema,
     /// Print a completion script for a shell
@@ -76,6 +79,7 @@ impl Command {
             Self::Simulate(arguments) => simulate::run(arguments, config),
             Self::Store(arguments) => store::run(arguments, config),
             Self::Operate(command) => command.run(config),
+            Self::Docs(arguments) => docs::run(&arguments, config),
             Self::Schema => schema::run(),
             Self::Completions(arguments) => completions::run(&arguments),
         }

@@ -4,7 +4,6 @@
 
 mod chart;
 mod html;
-#[allow(dead_code)]
 mod markdown;
 mod terminal;
 

@@ -3,6 +3,7 @@
 //! Requests run on the workers. Everything else runs on the control runtime, which calls [`Gateway::start`].
 
 mod node;
+mod own_paths;
 mod relay;
 mod reload;
 mod source;

@@ -1,9 +1,9 @@
 //! What all listeners of a running gateway share.
 
 use std::num::NonZero;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, ensure};
 use pegel_core::policy::Policy;
@@ -62,6 +62,7 @@ impl Network {
         self.proxies.into_iter().map(move |proxy| Live {
             gate: Arc::clone(&gate),
             proxy,
+            page: OnceLock::new(),
             tls: self.tls.clone(),
             doors: self.doors.clone(),
             admin_tls: self.admin_tls.clone(),

@@ -11,6 +11,7 @@ use pegel_tower::ResponseBody;
 use tokio_rustls::TlsAcceptor;
 
 use super::Live;
+use super::own_paths::OwnPath;
 use crate::listener::{Client, ClientBody, Handler};
 use crate::proxy::{self, Download, Passage};
 
@@ -36,7 +37,13 @@ impl Handler for Relay {
         live: &Arc<Live>,
     ) -> impl Future<Output = Response<Self::Body>> + Send {
         if let Err(problem) = proxy::normalise(&mut request) {
-            return Right(ready(live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem))));
+            return Right(Left(ready(
+                live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem)),
+            )));
+        }
+        if let Some(path) = OwnPath::of(&request, &live.policy().docs) {
+            let answer = path.answer(request.into_parts().0, client.ip, live);
+            return Right(Right(Box::pin(async { answer.await.map(ResponseBody::whole) })));
         }
         let websocket = proxy::take_websocket(&mut request);
         let forward = move |request, upstream| {

@@ -1,11 +1,12 @@
 //! The threads that serve requests, and the policy in force as each of them sees it.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use pegel_core::policy::Policy;
 use pegel_limiter::Limiter;
 use pegel_tower::Gate;
@@ -22,6 +23,8 @@ use crate::proxy::Proxy;
 pub(crate) struct Live {
     pub(crate) gate: Arc<Gate>,
     pub(super) proxy: Proxy,
+    /// The HTML of `[docs]`, once someone has asked for it.
+    pub(super) page: OnceLock<Bytes>,
     pub(super) tls: Option<TlsAcceptor>,
     pub(crate) doors: Doors,
     pub(crate) admin_tls: Option<TlsAcceptor>,

@@ -2,7 +2,13 @@
 
 use bytes::Bytes;
 use http::{HeaderName, Response};
-use pegel_core::Policy;
+use pegel_core::style::Ulid;
+use pegel_core::{Policy, Timestamp};
+
+/// Its random part is fixed, so that the same input gives the same output.
+pub(crate) fn example_trace_id(now: Timestamp) -> Ulid {
+    Ulid::from_parts(now.micros() / 1_000, 0x5f3a_9c1e_72b4_d086_e9a7)
+}
 
 /// The status line, the headers in the spelling of the policy's style, and the body.
 pub(crate) fn http_text(response: &Response<Bytes>, policy: &Policy) -> String {

@@ -15,15 +15,11 @@ use bytes::Bytes;
 pub(crate) use call::{Call, Size, Text, Work};
 use hashbrown::HashMap;
 use http::Response;
-pub(crate) use message::http_text;
-use pegel_core::style::Ulid;
+pub(crate) use message::{example_trace_id, http_text};
 use pegel_core::{Check, Decision, Policy, Request, Span, Subject, Timestamp};
 use pegel_limiter::{Admission, LONGEST_LINE, Settlement, Ticket, is_worth_waiting};
 use pegel_tower::Exchange;
 pub(crate) use stage::Stage;
-
-/// The random part of trace ids, fixed so that the same input gives the same output.
-const EXAMPLE_TRACE: u128 = 0x5f3a_9c1e_72b4_d086_e9a7;
 
 /// What became of a call.
 pub(crate) struct Outcome<'a> {
@@ -43,8 +39,7 @@ impl Outcome<'_> {
     /// What the caller gets: Pegel's own answer, or the upstream's status with the limit headers.
     pub(crate) fn response(&mut self) -> Response<Bytes> {
         if !self.decision.is_admitted() {
-            let trace_id = Ulid::from_parts(self.decision.now.micros() / 1_000, EXAMPLE_TRACE);
-            return self.stage.policy().response.refuse(self.decision, trace_id);
+            return self.stage.policy().response.refuse(self.decision, example_trace_id(self.decision.now));
         }
         let mut response = Response::default();
         *response.status_mut() = self.call.answer();

@@ -28,5 +28,6 @@ mod responses;
 mod routes;
 mod sessions;
 mod storage;
+mod tools;
 mod waiting;
 mod windows;

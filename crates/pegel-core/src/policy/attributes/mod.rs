@@ -108,6 +108,11 @@ impl RequestAttributes {
         Reading::of_headers(source, &HeaderMap::new())?.normalised(text.as_bytes())
     }
 
+    /// The header that holds `attribute`.
+    pub fn header(&self, attribute: &Attribute) -> Option<&HeaderName> {
+        self.0.iter().find(|source| source.attribute == *attribute)?.header.as_ref()
+    }
+
     /// `value` as limits see it, if `attribute` is one of these and a request can give it that value.
     pub fn normalised(&self, attribute: &Attribute, value: &str) -> Option<CompactString> {
         let source = self.0.iter().find(|source| source.attribute == *attribute)?;
