@@ -111,7 +111,10 @@ fn reworded(message: &str) -> (String, Option<String>) {
             let kind = if kind == "field" { kind } else { "value" };
             (format!("unknown {kind} `{found}`"), suggestion(found, names))
         }
-        _ => (message.into(), None),
+        _ => match message.rsplit_once(", expected struct ") {
+            Some((found, _)) => (format!("{found}, expected a table"), None),
+            None => (message.into(), None),
+        },
     }
 }
 

@@ -52,6 +52,8 @@ fn sections_are_checked_against_each_other() {
         ("[response]\nreport = \"hour\"", "there is no limit `hour`"),
         ("[response]\nstyle = \"plan\"", "did you mean `plans`?"),
         ("[response.style]\nbody = '{\"a\":{message}}'", "this body is not JSON"),
+        ("[response.style]\nbody = '{\"ms\":{retry_after}000}'", "this body is not JSON"),
+        ("[limits.b]\nattempts = 1\nlockout = '1m'", "string \"1m\", expected a table\n"),
         ("[response.style.headers]\nContent-Length = \"1\"", "Pegel sets `content-length`"),
         ("[limits.b]\nspend = \"5 EUR\"\nwindow = \"month\"", "a budget needs prices"),
         ("[limits.b]\nrequests = 1", "has no `window`"),

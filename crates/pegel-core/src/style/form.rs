@@ -230,12 +230,16 @@ fn check_message(message: Option<&Template>, path: &[&str], context: &mut Contex
 }
 
 fn check_json(body: &Template, field: &str, context: &mut Context<'_>) {
-    let sample = body.parts.iter().map(|part| match part {
-        Part::Text(text) => text,
-        Part::Value(placeholder) if placeholder.is_number() => "1",
-        Part::Value(_) => "word",
-    });
-    if let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(&sample.collect::<String>()) {
+    let error_with = |number: &'static str| {
+        let sample = body.parts.iter().map(|part| match part {
+            Part::Text(text) => &**text,
+            Part::Value(placeholder) if placeholder.is_number() => number,
+            Part::Value(_) => "word",
+        });
+        serde_json::from_str::<serde::de::IgnoredAny>(&sample.collect::<String>()).err()
+    };
+    // A number that has no value is `null`.
+    if let Some(error) = ["0.5", "null"].into_iter().find_map(error_with) {
         let problem =
             context.problem(&["response", "style", field], format!("this body is not JSON: {error}"));
         problem.help("put placeholders for text in quotes, or set another `content_type`");

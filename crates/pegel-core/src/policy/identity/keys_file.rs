@@ -19,6 +19,7 @@ const PATH: &[&str] = &["identity", "keys", "file"];
 const DELIMITERS: &[u8] = b",;\t|";
 const MOST_LINES_ABOVE_HEADER: usize = 50;
 const MOST_PROBLEMS: usize = 10;
+const SHORTEST_USUAL_KEY: usize = 16;
 /// Whoever writes such a column expects it to switch keys off.
 const UNENFORCED: [&str; 8] =
     ["active", "disabled", "enabled", "expires", "expires_at", "expiry", "revoked", "revoked_at"];
@@ -226,7 +227,7 @@ impl Keys<'_> {
         match attribute {
             _ if text.is_empty() => Ok(text),
             Attribute::Plan => plan_named(text, self.plans.iter().copied()).ok_or_else(|| Fault {
-                message: format!("the plan {text:?} is not in the policy"),
+                message: format!("the plan {} is not in the policy", quoted(text)),
                 help: suggestion(text, self.plans.iter().copied())
                     .or_else(|| Some("add a `[plans.NAME]` table for it; an empty one will do".into())),
             }),
@@ -235,12 +236,17 @@ impl Keys<'_> {
                 let day = text.strip_suffix(".0").unwrap_or(text).trim_start_matches(['0', '+']);
                 match day.parse::<u8>() {
                     Ok(1..=31) => Ok(day),
-                    _ => Err(format!("the billing day {text:?} is not a number from 1 to 31").into()),
+                    _ => Err(format!("the billing day {} is not a number from 1 to 31", quoted(text)).into()),
                 }
             }
             _ => Ok(text),
         }
     }
+}
+
+/// A long value may be a key that has slipped into another column.
+fn quoted(value: &str) -> String {
+    if value.len() < SHORTEST_USUAL_KEY { format!("{value:?}") } else { "in this row".into() }
 }
 
 fn digest(key: &str, hash: &str) -> Result<KeyDigest, Fault> {

@@ -64,6 +64,7 @@ fn faults_in_a_keys_file_name_their_line_and_never_a_key() {
         (b"id,key,plan,Plan\n", "1: there are two columns `plan`"),
         (b"id,key,revoked\n", "1: the column `revoked` has no effect"),
         (b"id,key,plan\r\n\r\n\r\nk1,s3cret,gold\r\n", "4: the plan \"gold\" is not in the policy"),
+        (b"id,key,plan\nk1,free,s3cret-0123456789\n", "2: the plan in this row is not in the policy"),
         (b"id,key\nk1,s3cret\nk1,other\n", "3: this row has the same `id` as line 2"),
         (b"id,key\nk1,s3cret\nk2,s3cret\n", "3: this row has the same key as line 2"),
         (b"id,key\nk1,\n", "2: this row has no key"),
