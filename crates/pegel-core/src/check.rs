@@ -178,9 +178,12 @@ impl Policy {
     /// The limits that apply to a request. While its body is unread, those that depend on it are left out.
     #[inline]
     pub fn limits_for<'p, 'r>(&'p self, request: &'r Request<'r>) -> impl Iterator<Item = &'p Limit> {
-        self.limits.iter().filter(move |limit| {
-            (!request.is_body_pending || limit.body_attributes.is_empty())
-                && limit.mismatch(request).is_none()
+        let passes = self.sieve.as_ref().map(|sieve| sieve.passes(&request.target));
+        self.limits.iter().enumerate().filter_map(move |(index, limit)| {
+            let applies = passes.as_ref().is_none_or(|passes| passes[index])
+                && (!request.is_body_pending || limit.body_attributes.is_empty())
+                && limit.mismatch(request).is_none();
+            applies.then_some(limit)
         })
     }
 

@@ -44,7 +44,7 @@ impl<'a> Endpoint<'a> {
         if !target.method().eq_ignore_ascii_case("POST") {
             return Ok(None);
         }
-        if target.readings().all(|reading| Endpoint::at(reading, str::eq_ignore_ascii_case).is_none()) {
+        if !target.may_be(|reading| Endpoint::at(reading, str::eq_ignore_ascii_case).is_some()) {
             return Ok(None);
         }
         let path = target.plain_path().map(|path| path.trim_end_matches('/'));

@@ -19,6 +19,7 @@ use super::webhooks::WebhooksSection;
 use super::{AddressPolicy, Admin, Context, Decide, OneOrMany, Policy, Server};
 use crate::limit::Limit;
 use crate::pricing::PricingSection;
+use crate::route::Sieve;
 use crate::style::ResponseSection;
 use crate::{Attribute, Route};
 
@@ -92,6 +93,7 @@ impl PolicyFile {
         let policy = Policy {
             cors: self.cors.compile(&response, &limits, context)?,
             body_readers: limits.iter().filter(|limit| limit.reads_body()).map(|limit| limit.index).collect(),
+            sieve: Sieve::new(limits.iter().map(|limit| &limit.routes[..])),
             plan_indices: self.plans.keys().cloned().zip(0..).collect(),
             plans: self.plans.into_keys().collect(),
             exempt: self.exempt.0,

@@ -53,6 +53,7 @@ pub use webhooks::{Webhook, Webhooks};
 
 use crate::limit::Limit;
 use crate::pricing::Pricing;
+use crate::route::Sieve;
 use crate::style::Style;
 use crate::{Request, Route, Target};
 
@@ -114,6 +115,8 @@ pub struct Policy {
     plan_indices: hashbrown::HashMap<String, usize>,
     /// The indices of the limits that need something of a body.
     pub(crate) body_readers: Vec<usize>,
+    /// Of the limits, if they have many routes.
+    pub(crate) sieve: Option<Sieve>,
 }
 
 impl Policy {

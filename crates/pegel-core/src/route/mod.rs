@@ -3,6 +3,7 @@
 //! Whatever restricts a caller matches every reading of the path that a backend may take. Whatever favours
 //! a caller matches only the plain spelling.
 
+mod sieve;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
+pub(crate) use sieve::Sieve;
 pub use target::Target;
 
 const METHODS: [&str; 16] = [
@@ -62,13 +64,13 @@ impl Route {
     /// Whether any reading of the request falls under this route. For limits and guards.
     pub fn may_match(&self, target: &Target<'_>) -> bool {
         self.has_method(target.method())
-            && target.readings().any(|reading| self.covers(reading, |part, _, folded| part == folded))
+            && target.may_be(|reading| self.covers(reading, |part, _, folded| part == folded))
     }
 
     /// Whether every reading of the request falls under this route. For choosing an upstream.
     pub fn surely_matches(&self, target: &Target<'_>) -> bool {
         self.has_method(target.method())
-            && target.readings().all(|reading| self.covers(reading, |part, _, folded| part == folded))
+            && !target.may_be(|reading| !self.covers(reading, |part, _, folded| part == folded))
     }
 
     /// Whether the request is spelled plainly and falls under this route. For exemptions and lower prices.

@@ -4,6 +4,11 @@ use std::sync::OnceLock;
 
 use percent_encoding::percent_decode_str;
 
+/// The forms of a path may take this many times its length, and [`SPARE_BYTES`]. Beyond that, working them
+/// out would let one request keep a worker from all others.
+const MOST_COPIES: usize = 8;
+const SPARE_BYTES: usize = 4 << 10;
+
 /// A request's method and path. Its spelling is analysed once, and only if a route asks.
 #[derive(Clone, Debug)]
 pub struct Target<'a> {
@@ -15,7 +20,8 @@ pub struct Target<'a> {
 
 #[derive(Clone, Debug)]
 struct Spelling {
-    readings: Vec<String>,
+    /// `None` where there are too many to work out.
+    readings: Option<Vec<String>>,
     is_plain: bool,
 }
 
@@ -44,17 +50,19 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Each reading: decoded, in lower case, and without empty segments.
-    pub fn readings(&self) -> impl Iterator<Item = &str> {
-        let spelling = self.spelling();
-        let others = spelling.map_or(&[][..], |spelling| &spelling.readings);
-        spelling.is_none().then_some(self.path).into_iter().chain(others.iter().map(String::as_str))
+    /// Whether a backend may read the path as one that `is_it` accepts. A path with too many readings may be any.
+    ///
+    /// A reading is decoded, in lower case, and without empty segments.
+    pub fn may_be(&self, mut is_it: impl FnMut(&str) -> bool) -> bool {
+        match self.spelling() {
+            None => is_it(self.path),
+            Some(spelling) => spelling.readings.as_ref().is_none_or(|all| all.iter().any(|one| is_it(one))),
+        }
     }
 
     fn spelling(&self) -> Option<&Spelling> {
-        self.unusual
-            .get_or_init(|| (!is_canonical(self.path)).then(|| Box::new(analyse(self.path()))))
-            .as_deref()
+        let analyse = |path| Box::new(Spelling { readings: readings(path), is_plain: is_plain(path) });
+        self.unusual.get_or_init(|| (!is_canonical(self.path)).then(|| analyse(self.path()))).as_deref()
     }
 }
 
@@ -71,7 +79,7 @@ fn is_canonical(path: &str) -> bool {
     has_plain_bytes && path.starts_with('/') && (previous != b'/' || path.len() == 1)
 }
 
-fn analyse(path: &str) -> Spelling {
+fn readings(path: &str) -> Option<Vec<String>> {
     // Each step may or may not happen, in this order. Proxies in a chain decode twice.
     let steps: [fn(&str) -> String; 8] = [
         without_parameters,
@@ -84,10 +92,12 @@ fn analyse(path: &str) -> Spelling {
         with_dots_resolved,
     ];
     let mut forms = vec![path.to_owned()];
+    let mut room = MOST_COPIES * path.len() + SPARE_BYTES;
     for step in steps {
         for index in 0..forms.len() {
             let form = step(&forms[index]);
             if !forms.contains(&form) {
+                room = room.checked_sub(form.len())?;
                 forms.push(form);
             }
         }
@@ -95,7 +105,7 @@ fn analyse(path: &str) -> Spelling {
     let mut readings: Vec<String> = forms.iter().map(|form| join(form.split('/')).to_lowercase()).collect();
     readings.sort_unstable();
     readings.dedup();
-    Spelling { readings, is_plain: is_plain(path) }
+    Some(readings)
 }
 
 fn is_plain(path: &str) -> bool {

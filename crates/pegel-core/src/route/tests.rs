@@ -90,3 +90,22 @@ fn patterns_of_other_routers_are_errors() {
         assert!(text.parse::<Route>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn a_path_with_too_many_readings_falls_under_every_limit_and_no_exemption() {
+    let tangled = format!("/docs{}", "/a;b/../c/%2e%2e/%252e%252e/d%255ce\\f%3bg/%20i/./j".repeat(20));
+    assert_eq!(matches("/contact", "GET", &tangled), (true, false));
+    assert!(!"/docs/*".parse::<Route>().unwrap().surely_matches(&Target::new("GET", &tangled)));
+    let long = format!("/docs{}", "/Gew%C3%A4sser%20100%2525".repeat(2_000));
+    assert_eq!(matches("/contact", "GET", &long), (false, false));
+    assert_eq!(matches("/docs/*", "GET", &long), (true, true));
+}
+
+#[test]
+fn the_sieve_leaves_few_of_many_routes() {
+    let routes: Vec<Vec<Route>> =
+        (0..100).map(|number| vec![format!("/api/{{version}}/things{number}/*").parse().unwrap()]).collect();
+    let sieve = Sieve::new(routes.iter().map(Vec::as_slice).chain([&[][..]])).unwrap();
+    let passes = sieve.passes(&Target::new("GET", "/API/v1/things7/../things9/1"));
+    assert_eq!((0..=100).filter(|&entry| passes[entry]).collect::<Vec<_>>(), [7, 9, 100]);
+}

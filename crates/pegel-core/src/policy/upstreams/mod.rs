@@ -116,7 +116,7 @@ impl Upstream {
             }
         }
         let has_prefix = self.urls.iter().any(|url| !url.prefix().is_empty());
-        if has_prefix && target.readings().any(|reading| reading.split('/').any(|part| part == "..")) {
+        if has_prefix && target.may_be(|reading| reading.split('/').any(|part| part == "..")) {
             return Err(ambiguous());
         }
         Ok(())
