@@ -15,6 +15,10 @@ use http_body::Body;
 use pegel_core::{ByteSize, Reason, Refusal};
 
 const DECODING_STEP: usize = 64 << 10;
+/// A body grows in blocks of this size. Doubling it further would leave as much again with the allocator.
+const BLOCK: usize = 1 << 20;
+/// A body leaves room for this many of its size, so that a few large ones cannot keep out all small ones.
+const ROOM_FOR_OTHERS: u64 = 256;
 
 /// The memory that buffered bodies may take. Clones share it.
 #[derive(Clone, Debug)]
@@ -68,7 +72,7 @@ impl BodyBuffers {
     pub(crate) fn adopt(&self, bytes: Vec<u8>) -> Bytes {
         let counted = bytes.capacity() as u64;
         self.used.fetch_add(counted, Ordering::Relaxed);
-        Bytes::from_owner(Buffer { bytes, counted, caps: self.clone() })
+        Bytes::from_owner(Buffer { blocks: Vec::new(), bytes, length: 0, counted, caps: self.clone() })
     }
 
     async fn collect<B: Body>(&self, body: B) -> Result<Bytes, Refusal> {
@@ -82,7 +86,7 @@ impl BodyBuffers {
                 buffer.append(data, stated.exact())?;
             }
         }
-        Ok(Bytes::from_owner(buffer))
+        Ok(buffer.finish().await)
     }
 
     async fn decode(&self, mut decoder: impl Read) -> Result<Bytes, Refusal> {
@@ -90,7 +94,7 @@ impl BodyBuffers {
         let mut step = vec![0; DECODING_STEP];
         loop {
             match decoder.read(&mut step) {
-                Ok(0) => return Ok(Bytes::from_owner(buffer)),
+                Ok(0) => return Ok(buffer.finish().await),
                 Ok(length) => buffer.append(&step[..length], None)?,
                 Err(error) => {
                     let message = format!("The request body does not match its Content-Encoding: {error}.");
@@ -100,6 +104,17 @@ impl BodyBuffers {
             // A few kilobytes can decode to megabytes, and other requests share this thread.
             tokio::task::yield_now().await;
         }
+    }
+
+    /// Counts `more` bytes for a body that then has `size`.
+    fn take(&self, more: u64, size: u64) -> Result<(), Refusal> {
+        // One body of the largest size always fits, as sent and as decoded.
+        let most_room = (self.total / 4).min(self.total.saturating_sub(self.per_request.saturating_mul(2)));
+        let ceiling = self.total - size.saturating_mul(ROOM_FOR_OTHERS).min(most_room);
+        let within_ceiling = |used: u64| Some(used + more).filter(|&used| used <= ceiling);
+        self.used.try_update(Ordering::Relaxed, Ordering::Relaxed, within_ceiling).map(drop).map_err(|_| {
+            Refusal::new(Reason::Unavailable, "Too many large requests are in progress. Try again.")
+        })
     }
 
     fn check_size(&self, size: u64) -> Result<(), Refusal> {
@@ -117,32 +132,48 @@ fn broken<E>(_: E) -> Refusal {
 
 /// Bytes whose capacity counts against the total.
 struct Buffer {
+    /// What came before `bytes`, until it is finished.
+    blocks: Vec<Vec<u8>>,
     bytes: Vec<u8>,
+    length: u64,
     counted: u64,
     caps: BodyBuffers,
 }
 
 impl Buffer {
     fn new(caps: &BodyBuffers) -> Self {
-        Self { bytes: Vec::new(), counted: 0, caps: caps.clone() }
+        Self { blocks: Vec::new(), bytes: Vec::new(), length: 0, counted: 0, caps: caps.clone() }
     }
 
-    fn append(&mut self, data: impl Buf, final_size: Option<u64>) -> Result<(), Refusal> {
-        let size = (self.bytes.len() + data.remaining()) as u64;
+    fn append(&mut self, mut data: impl Buf, final_size: Option<u64>) -> Result<(), Refusal> {
+        let size = self.length + data.remaining() as u64;
         self.caps.check_size(size)?;
-        if size > self.counted {
+        self.bytes.put((&mut data).take((self.counted - self.length) as usize));
+        if data.has_remaining() {
             let ceiling = final_size.unwrap_or(self.caps.per_request.min(self.caps.total));
-            let capacity = (self.counted * 2).min(ceiling).max(size);
+            let capacity = (self.counted + self.counted.min(BLOCK as u64)).min(ceiling).max(size);
             let more = capacity - self.counted;
-            let within_total = |used: u64| Some(used + more).filter(|&used| used <= self.caps.total);
-            self.caps.used.try_update(Ordering::Relaxed, Ordering::Relaxed, within_total).map_err(|_| {
-                Refusal::new(Reason::Unavailable, "Too many large requests are in progress. Try again.")
-            })?;
+            self.caps.take(more, capacity)?;
             self.counted = capacity;
-            self.bytes.reserve_exact(capacity as usize - self.bytes.len());
+            if self.bytes.len() >= BLOCK {
+                self.blocks.push(std::mem::take(&mut self.bytes));
+            }
+            self.bytes.reserve_exact(more as usize);
+            self.bytes.put(data);
         }
-        self.bytes.put(data);
+        self.length = size;
         Ok(())
+    }
+
+    async fn finish(mut self) -> Bytes {
+        if !self.blocks.is_empty() {
+            let last = std::mem::replace(&mut self.bytes, Vec::with_capacity(self.length as usize));
+            for block in std::mem::take(&mut self.blocks).into_iter().chain([last]) {
+                self.bytes.extend(block);
+                tokio::task::yield_now().await;
+            }
+        }
+        Bytes::from_owner(self)
     }
 }
 
@@ -246,6 +277,26 @@ mod tests {
         assert_eq!(read(&buffers, "", &[1; 100]).await.unwrap_err(), Reason::Unavailable);
         drop(held);
         assert!(read(&buffers, "", &[1; 100]).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn large_bodies_leave_room_for_small_ones() {
+        let (buffers, mut held) = (buffers(100_000, 400_000), Vec::new());
+        while let Ok(body) = buffers.read(&HeaderMap::new(), Full::new(&[1; 50_000][..])).await {
+            held.push(body);
+        }
+        assert_eq!(held.len(), 6);
+        assert!(read(&buffers, "", &[1; 100]).await.is_ok());
+    }
+
+    #[tokio::test]
+    async fn a_body_of_several_blocks_comes_out_whole() {
+        let buffers = buffers(8 << 20, 32 << 20);
+        let sent: Vec<u8> = (0..900_000_u32).flat_map(u32::to_le_bytes).collect();
+        let frames = sent.chunks(70_001).map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
+        let body = buffers.read(&HeaderMap::new(), StreamBody::new(stream::iter(frames))).await.unwrap();
+        assert!(body.decoded == sent);
+        assert!(buffers.used.load(Ordering::Relaxed) < (sent.len() + BLOCK) as u64);
     }
 
     #[tokio::test(start_paused = true)]
