@@ -121,7 +121,7 @@ def connections(bench: Bench) -> list[Target]:
     count = min(10_000, need_open_files(4_096) // 2 - 200)
     bench.seconds *= 3
     loads = {f"{count:,} connections": replace(servers.ADMITTED, connections=count)}
-    return against_haproxy(bench, servers.upstream(bench, connections=count + 200), loads)
+    return against_haproxy(bench, servers.upstream(bench, connections=2 * count), loads)
 
 
 @scenario
