@@ -1,3 +1,6 @@
+#[path = "../../../../pegel-core/tests/fuzz/mutation.rs"]
+mod mutation;
+
 use std::io::Write;
 
 use jiff::tz::TimeZone;
@@ -106,4 +109,48 @@ fn gzip_and_lines_across_blocks() {
     write!(packed, "{}{}\n{line}", line.repeat(5_000), "x".repeat(3 << 20)).unwrap();
     let lines = read(packed.finish().unwrap());
     assert_eq!((lines.len(), lines[5_001].as_str()), (5_002, "5001: it is longer than 1 MiB"));
+}
+
+const SAMPLE_LINES: [&str; 4] = [
+    r#"10.0.0.1 - ann [02/Mar/2027:11:10:00 +0100] "GET /a?b HTTP/1.1" 200 5 "-" "say \"hi\"" "203.0.113.9""#,
+    r#"{"time":"2027-03-02T10:10:00.5Z","path":"\/a","ip":"::1","duration_ms":1.5,"attributes":{"agent":"ä"}}"#,
+    r#"{"ts":1803982201.25,"request":{"client_ip":"203.0.113.7","uri":"/b"},"duration":0.25,"status":204}"#,
+    r#"{"timestamp":"2.3.2027 11:10:00","prompt_tokens":"4,808","cost":"0,5","plan":"pro","duration":"2s"}"#,
+];
+
+#[test]
+fn fuzz_a_damaged_line_is_counted_and_leaves_its_neighbours_alone() {
+    for good in SAMPLE_LINES {
+        let expected = read(good).remove(0);
+        mutation::bytes(&[good], |damaged, _| {
+            if damaged.trim_ascii().is_empty() || damaged.contains(&b'\n') || damaged.contains(&b'\r') {
+                return false;
+            }
+            let lines = read([good.as_bytes(), damaged, good.as_bytes()].join(&b'\n'));
+            assert_eq!(lines.len(), 3, "{lines:?}");
+            let is_read = !lines[2].starts_with("2: ");
+            assert_eq!([&lines[0], &lines[1 + usize::from(is_read)]], [&expected; 2]);
+            is_read
+        });
+    }
+}
+
+#[test]
+fn fuzz_a_table_means_the_same_however_it_is_saved() {
+    let samples = [
+        "time,user,ip,status,duration_ms,prompt_tokens\n1803982200,\"a,b\",::1,200,1.5,48\n1803982201,c,,,,\n",
+        "Export;;\n\nDate;Time;Plan;Duration;Cost\n2027-03-02;10:10:00;PRO;250ms;1.234,5\n;;;;\n",
+    ];
+    mutation::text(&samples, |log, _| {
+        let log = log.trim_start_matches('\u{feff}').replace('\r', "");
+        let Ok(plain) = read_with(&[], &log) else { return false };
+        let windows = format!("\u{feff}{}", log.replace('\n', "\r\n"));
+        let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [windows.as_bytes(), &wide] {
+            // A quoted value keeps its line ends, and a message escapes them.
+            let lines = read(saved).into_iter().map(|line| line.replace('\r', "").replace("\\r\\n", "\\n"));
+            assert_eq!(lines.collect::<Vec<_>>(), plain);
+        }
+        true
+    });
 }
