@@ -54,7 +54,9 @@ impl Caller {
         if let Some(id) = self.0.get("key") {
             key = keys::find(call, id).await?;
             // Another source may vouch for keys that Pegel does not hold.
-            let has_others = policy.identity.lookup.is_some() || !policy.identity.proxy_headers.is_empty();
+            let has_others = policy.identity.lookup.is_some()
+                || !policy.identity.proxy_headers.is_empty()
+                || policy.decide.listen.is_some();
             let seen = call.history().identity(&format!("key:{id}")).cloned();
             profile.identity = match (&key, seen) {
                 (Some(key), _) => key.identity(),

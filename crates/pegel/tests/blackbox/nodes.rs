@@ -2,7 +2,7 @@
 
 #[allow(dead_code)]
 #[path = "../../../pegel-limiter/tests/stores/redis/servers.rs"]
-mod servers;
+pub(crate) mod servers;
 
 use std::process::Command;
 

@@ -93,3 +93,18 @@ async fn bad_input_is_answered_with_its_cause() {
         gateway.admin(method, path).await.body(body).await.expect(status).expect_text(cause);
     }
 }
+
+#[tokio::test]
+async fn the_commands_speak_tls_and_check_the_certificate() {
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let gateway = setup("admin.tls = { certificate = 'cert.pem', key = 'key.pem' }")
+        .file("cert.pem", own.cert.pem())
+        .file("key.pem", own.signing_key.serialize_pem())
+        .file("trusted.pem", own.cert.pem())
+        .env("SSL_CERT_FILE", "trusted.pem")
+        .start()
+        .await;
+    gateway.operate(&["audit"]).await.expect(0);
+    gateway.write("trusted.pem", other.cert.pem());
+    gateway.operate(&["audit"]).await.expect(1).expect_error("certificate");
+}

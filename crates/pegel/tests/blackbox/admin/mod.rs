@@ -1,6 +1,7 @@
 //! Operating a running gateway: the admin listener, its commands, and what it reports.
 
 mod access;
+mod cluster;
 mod counters;
 mod export;
 mod keys;

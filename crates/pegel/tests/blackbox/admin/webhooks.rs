@@ -3,7 +3,7 @@
 use super::{BUDGET, setup};
 use crate::harness::{Gateway, Reply, Setup, Upstream, eventually, json};
 
-fn webhook(receiver: &Upstream) -> String {
+pub(super) fn webhook(receiver: &Upstream) -> String {
     format!("\n[webhooks.ops]\nurl = '{}/hooks'\nsecret = 'whsec_{}'\n", receiver.url(), "QUJD".repeat(8))
 }
 
