@@ -102,7 +102,7 @@ def admin(bench: Bench) -> list[Target]:
         *targets,
         Target("The whole export", milliseconds / 1000, " s", at_most=30),
         Target("Memory that it adds", growth / 1e6, " MB", at_most=30),
-        Target("The slowest metered request beside it", max(waits), " ms", at_most=200),
+        Target("The slowest metered request beside it", max(waits), " ms", at_most=50),
     ]
 
 

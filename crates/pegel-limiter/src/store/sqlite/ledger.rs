@@ -78,8 +78,13 @@ pub(super) fn read(connection: &Connection, query: &LedgerQuery) -> rusqlite::Re
 
 /// Removes some of the entries before `time`. The rest go with later calls.
 pub(super) fn trim(connection: &Connection, time: Timestamp, most: u32) -> rusqlite::Result<usize> {
-    let oldest = "DELETE FROM ledger WHERE (time, id) IN (SELECT time, id FROM ledger WHERE time < ? ORDER BY time LIMIT ?)";
-    connection.prepare_cached(oldest)?.execute([signed(time.micros()), most.into()])
+    // As one statement with `IN`, SQLite reads the whole ledger, even if nothing is old enough.
+    let last = connection
+        .prepare_cached("SELECT time, id FROM ledger WHERE time < ? ORDER BY time, id LIMIT ?")?
+        .query_map([signed(time.micros()), most.into()], |row| Ok([row.get::<_, i64>(0)?, row.get(1)?]))?
+        .last();
+    let Some(last) = last.transpose()? else { return Ok(0) };
+    connection.prepare_cached("DELETE FROM ledger WHERE (time, id) <= (?, ?)")?.execute(last)
 }
 
 fn entry(row: &Row<'_>) -> rusqlite::Result<LedgerEntry> {
@@ -113,4 +118,20 @@ pub(super) fn count(connection: &Connection) -> rusqlite::Result<usize> {
     connection
         .query_row("SELECT count(*) FROM ledger", [], |row| unsigned(row, 0))
         .map(|count| count as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trimming_takes_the_oldest_in_steps() {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch(include_str!("schema.sql")).unwrap();
+        let at = |id| LedgerEntry { time: Timestamp::from_seconds(id / 3), id, ..LedgerEntry::default() };
+        apply(&connection, &(0..9).map(at).map(LedgerChange::Write).collect::<Vec<_>>()).unwrap();
+        let removed = [(); 3].map(|()| trim(&connection, Timestamp::from_seconds(2), 4).unwrap());
+        assert_eq!(removed, [4, 2, 0]);
+        assert_eq!(read(&connection, &LedgerQuery::default()).unwrap(), [6, 7, 8].map(at));
+    }
 }
