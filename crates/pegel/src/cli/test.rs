@@ -9,7 +9,6 @@ use serde::Serialize;
 
 use super::output::Format;
 use super::{Config, Exit};
-use crate::logging::is_visible;
 use crate::rehearsal::Rehearsal;
 use crate::scenario::Scenario;
 
@@ -65,7 +64,7 @@ pub(super) fn run(mut arguments: Arguments, config: &Config) -> anyhow::Result<(
 
 impl fmt::Display for Results {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let visible = |text: &str| text.replace(|character| !is_visible(character), " ");
+        let visible = |text: &str| text.replace(char::is_control, " ");
         for Verdict { name, file, passed, line, message } in &self.scenarios {
             writeln!(formatter, "{:8}{}", if *passed { "ok" } else { "FAILED" }, visible(name))?;
             if let (Some(line), Some(message)) = (line, message) {

@@ -9,6 +9,8 @@ use crate::rehearsal::Outcome;
 pub(super) struct Evidence {
     /// The attributes that limits use, and that no request has had so far.
     missing: Vec<Attribute>,
+    /// The first that the policy does not have.
+    pub(super) unknown_plan: Option<String>,
     pub(super) has_identity: bool,
     has_status: bool,
     has_duration: bool,
@@ -34,9 +36,14 @@ impl Evidence {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, Outcome { call, request, .. }: &Outcome<'_>) {
+    pub(super) fn add(&mut self, Outcome { call, request, stage, .. }: &Outcome<'_>) {
         self.missing.retain(|attribute| request.value(attribute).is_none());
         self.has_identity |= request.identity.auth() != Auth::Anonymous;
+        if let Some(plan) = request.identity.value(&Attribute::Plan)
+            && stage.policy().plan_index(plan).is_none()
+        {
+            self.unknown_plan.get_or_insert_with(|| plan.into());
+        }
         self.has_status |= call.status.is_some();
         self.has_duration |= call.duration_us.is_some();
         self.has_price |= request.spend.0 > 0;
@@ -48,31 +55,45 @@ impl Evidence {
         }
     }
 
-    /// Why the figures of a limit say nothing, or less than they seem to.
-    pub(super) fn gap(&self, limit: &Limit, has_applied: bool) -> Option<String> {
-        let lacks = |what: &str, field: &str| format!("the log has no {what} (`--column {field}=NAME`)");
-        let missing = attributes(limit).find(|attribute| self.missing.contains(attribute));
-        let counts_items = limit.cost.entries().iter().any(|(_, weight)| matches!(weight, Weight::Items(_)));
-        Some(match (&limit.unit, missing) {
-            (_, Some(name)) if !has_applied && limit.when.iter().any(|one| one.attribute == *name) => {
-                lacks(&format!("`{name}`"), name.name())
-            }
-            _ if !has_applied => "it applied to no request".into(),
-            (Unit::Concurrent, _) if !self.has_duration => lacks("durations", "duration_ms"),
-            (Unit::Tokens, _) if !self.has_tokens => lacks("token counts", "input_tokens"),
-            (Unit::Spend(_), _) if !self.has_price => {
+    /// Why nothing is known of what a limit counts.
+    pub(super) fn unmeasured(&self, limit: &Limit) -> Option<String> {
+        Some(match limit.unit {
+            Unit::Concurrent if !self.has_duration => lacks("durations", "duration_ms"),
+            Unit::Tokens if !self.has_tokens => lacks("token counts", "input_tokens"),
+            Unit::Spend(_) if !self.has_price => {
                 "no request had a price; give tokens and a model (`--set model=NAME`), or `--column spend=NAME`".into()
             }
-            (Unit::Bytes, _) if !self.has_bytes => lacks("request sizes", "request_bytes"),
-            (Unit::Characters, _) if !self.has_characters => lacks("text lengths", "characters"),
-            (Unit::Characters | Unit::Bytes, _) => return None,
-            (_, Some(Attribute::Caller)) => "the log names no callers, so all requests count as one caller's".into(),
-            (_, Some(name)) => format!("{}, so it counted without", lacks(&format!("`{name}`"), name.name())),
-            (unit, _) if !self.has_status && (*unit == Unit::Attempts || !limit.refund.is_empty()) => {
-                format!("{}, so every answer counted as 200", lacks("statuses", "status"))
-            }
-            _ if counts_items && !self.has_items => format!("{}, so each counted as 1", lacks("batch sizes", "items")),
+            Unit::Bytes if !self.has_bytes => lacks("request sizes", "request_bytes"),
+            Unit::Characters if !self.has_characters => lacks("text lengths", "characters"),
             _ => return None,
         })
     }
+
+    /// Why the figures of a limit say nothing, or less than they seem to.
+    pub(super) fn gap(&self, limit: &Limit, has_applied: bool) -> Option<String> {
+        let is_missing = |attribute: &&Attribute| self.missing.contains(attribute);
+        let lacks_attribute = |name: &Attribute| lacks(&format!("`{name}`"), name.name());
+        if !has_applied {
+            let selecting = limit.when.iter().map(|condition| &condition.attribute).find(is_missing);
+            return Some(selecting.map_or_else(|| "it applied to no request".into(), lacks_attribute));
+        }
+        let counts_items = limit.cost.entries().iter().any(|(_, weight)| matches!(weight, Weight::Items(_)));
+        let reads_status = limit.unit == Unit::Attempts || !limit.refund.is_empty();
+        self.unmeasured(limit).or_else(|| match attributes(limit).find(is_missing) {
+            _ if matches!(limit.rule, Rule::Size) => None,
+            Some(Attribute::Caller) => {
+                Some("the log names no callers, so all requests count as one caller's".into())
+            }
+            Some(name) => Some(lacks_attribute(name) + ", so it counted without"),
+            None if reads_status && !self.has_status => {
+                Some(lacks("statuses", "status") + ", so every answer counted as 200")
+            }
+            None => (counts_items && !self.has_items)
+                .then(|| lacks("batch sizes", "items") + ", so each counted as 1"),
+        })
+    }
+}
+
+fn lacks(what: &str, field: &str) -> String {
+    format!("the log has no {what} (`--column {field}=NAME`)")
 }

@@ -85,7 +85,7 @@ impl Simulation<'_> {
             report::Comparison::of(&before, &tally, self.top)
         });
         let policy = rehearsal.stage().policy();
-        let suggestions = peaks.map(|peaks| peaks.suggestions(policy));
+        let suggestions = peaks.map(|peaks| peaks.suggestions(policy, &tally.evidence));
         Ok(Report {
             skipped,
             skipped_samples,

@@ -7,6 +7,7 @@ use pegel_core::limit::{Allowance, Limit, Rule, UNLIMITED};
 use pegel_core::{Attribute, Policy, Subject};
 use serde::Serialize;
 
+use super::evidence::Evidence;
 use crate::rehearsal::{Call, Outcome, Rehearsal};
 
 /// No usage reaches it, and sums of it do not overflow.
@@ -64,9 +65,10 @@ impl Peaks {
     }
 
     /// `policy` has the real amounts.
-    pub(super) fn suggestions(self, policy: &Policy) -> Vec<Suggestion> {
+    pub(super) fn suggestions(self, policy: &Policy, evidence: &Evidence) -> Vec<Suggestion> {
         let mut groups = BTreeMap::<Group, Vec<u64>>::new();
         self.highest.into_iter().for_each(|((group, _), peak)| groups.entry(group).or_default().push(peak));
+        groups.retain(|(index, _), _| evidence.unmeasured(&policy.limits[*index]).is_none());
         let suggestions = groups.into_iter().map(|((index, plan), mut peaks)| {
             peaks.sort_unstable();
             let limit: &Limit = &policy.limits[index];

@@ -30,6 +30,8 @@ pub(crate) struct Report {
     pub(super) slice_seconds: u64,
     pub(super) timeline: Vec<Slice>,
     pub(super) skipped_samples: Vec<Skipped>,
+    /// The first plan in the log that the policy does not have.
+    pub(super) unknown_plan: Option<String>,
     /// The zone in which times without one were read.
     pub(super) assumed_zone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,6 +155,7 @@ impl Report {
             slice_seconds: timeline.slice.seconds_up(),
             timeline: slices.collect(),
             skipped_samples: Vec::new(),
+            unknown_plan: tally.evidence.unknown_plan.clone(),
             assumed_zone: None,
             against: None,
             suggestions: None,

@@ -33,7 +33,7 @@ impl Report {
             ("Requests", number(self.requests)),
             ("Admitted", part(self.admitted)),
             ("Refused", part(self.refused)),
-            ("Callers", format!("{}, {} refused", number(self.callers), number(self.callers_refused))),
+            ("Callers", format!("{} ({} refused)", number(self.callers), number(self.callers_refused))),
             ("Skipped", number(self.skipped)),
         ]);
         let caption = format!("Requests in each {}", Span::from_seconds(self.slice_seconds));
@@ -87,7 +87,13 @@ impl Report {
                 literal(&other.example)
             )
         });
-        identity.into_iter().chain(others).chain(queued).chain(zone)
+        let plan = self.unknown_plan.as_ref().map(|plan| {
+            format!(
+                "The log names plans that the policy lacks, such as {}. They got the limits' own amounts.",
+                code(plan)
+            )
+        });
+        identity.into_iter().chain(plan).chain(others).chain(queued).chain(zone)
     }
 
     fn add_limits(&self, document: &mut Document) {

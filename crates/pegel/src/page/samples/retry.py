@@ -4,7 +4,9 @@ import time
 import requests
 
 
-def send_with_retry(session: requests.Session, request: requests.Request, retries: int = 3) -> requests.Response:
+def send_with_retry(
+    session: requests.Session, request: requests.Request, retries: int = 3
+) -> requests.Response:
     prepared = session.prepare_request(request)
     is_safe_to_repeat = prepared.method in ("GET", "HEAD") or "Idempotency-Key" in prepared.headers
     for attempt in range(retries):

@@ -55,7 +55,15 @@ async fn limits_that_the_log_cannot_exercise_are_named() {
                   limits.trial = { requests = 1, window = '1m', shadow = true }
                   limits.keys = { requests = 9, window = '1m', per = 'key' }
                   limits.other = { requests = 9, window = '1m', routes = '/b' }";
-    let report = simulate(&Setup::policy(policy).file("log", log(&[(1, 1), (1, 2)])), &["log"]).await;
+    let report = simulate(
+        &Setup::policy(policy).file("log", log(&[(1, 1), (1, 2)])),
+        &["log", "--suggest", "--set=plan=gold"],
+    )
+    .await;
+    assert_eq!(
+        (&report["unknown_plan"], &report["suggestions"][0]["limit"]),
+        (&json!("gold"), &json!("trial"))
+    );
     assert_eq!((totals(&report), &report["limits"][1]["refused"]), ([2, 2, 0, 0], &json!(1)));
     for (index, part) in [(0, "no durations"), (2, "no `key`"), (3, "applied to no request")] {
         assert_contains(report["limits"][index]["gap"].as_str().unwrap(), part);
