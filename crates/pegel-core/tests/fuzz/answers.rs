@@ -70,12 +70,18 @@ fn hiding_the_usage_chunk_changes_nothing_else() {
         passed.extend(reader.take_held());
         (passed.escape_ascii().to_string(), format!("{:?}", reader.report()))
     };
-    mutation::bytes(&streams(CHAT), |answer, random| {
+    let mut samples = streams(CHAT).to_vec();
+    samples.push(
+        [CHAT[0], CHAT[0], CHAT_USAGE, CHAT[0]].map(|document| format!("data: {document}\n\n")).concat(),
+    );
+    mutation::bytes(&samples, |answer, random| {
         let (passed, reported) = relayed(&[answer]);
         assert_eq!(reported, report(Api::Chat, true, &[answer]).0);
         assert_eq!(relayed(&pieces(answer, random)), (passed.clone(), reported));
         let sent = answer.escape_ascii().to_string();
-        assert!(passed == sent || sent.contains(r#"\"usage\":{"#) || sent.contains("prompt_tokens"));
+        let text = CHAT[0].as_bytes().escape_ascii().to_string();
+        let with_text = format!("\n\ndata: {text}\n\n");
+        assert_eq!(passed.matches(&with_text).count(), sent.matches(&with_text).count());
         passed != sent
     });
 }

@@ -75,8 +75,10 @@ fn a_route_matches_its_own_path_and_the_ways_of_matching_nest() {
     mutation::text(&ROUTES, |text, random| {
         let Some(route) = parsed::<Route>(text) else { return false };
         let method = route.method().unwrap_or("GET");
-        assert!(route.may_match(&Target::new(method, route.path())));
-        for path in [route.path(), pick(&PATHS, random)] {
+        let filled = route.path().split('/').map(|part| if part.starts_with('{') { "7" } else { part });
+        let own = filled.collect::<Vec<_>>().join("/");
+        assert!(route.may_match(&Target::new(method, &own)));
+        for path in [&own, pick(&PATHS, random)] {
             let target = Target::new(method, path);
             assert!(
                 route.may_match(&target)
