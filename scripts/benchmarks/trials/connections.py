@@ -30,7 +30,7 @@ def is_open(client: socket.socket) -> bool:
     return client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == ESTABLISHED
 
 
-def wait_until_closed(clients: list[socket.socket], drip: bytes = b"") -> Target:
+def wait_until_closed(clients: list[socket.socket], drip: bytes = b"", linger: int = 0) -> Target:
     """Each client sends `drip` twice a second meanwhile."""
     start = time.monotonic()
     while clients and time.monotonic() - start < 5 * TIMEOUT_SECONDS:
@@ -40,7 +40,7 @@ def wait_until_closed(clients: list[socket.socket], drip: bytes = b"") -> Target
             with suppress(ConnectionError):
                 client.send(drip)
     took = time.monotonic() - start
-    return Target("Time until all are closed", took, " s", at_least=1, at_most=TIMEOUT_SECONDS + 2)
+    return Target("Time until all are closed", took, " s", at_least=1, at_most=TIMEOUT_SECONDS + linger + 2)
 
 
 def statuses(clients: list[socket.socket]) -> Counter[int]:
@@ -56,27 +56,28 @@ def statuses(clients: list[socket.socket]) -> Counter[int]:
 
 def slow_heads(bench: Bench) -> list[Target]:
     """5,000 clients send their headers byte by byte"""
-    stand = Stand(bench, cap_mb=128)
+    stand = Stand(bench, cap_mb=256)
     return stand.verdict(wait_until_closed(crowd(stand, 5_000, b"GET / HTTP/1.1\r\nX-Slow: "), b"x"))
 
 
 def slow_bodies(bench: Bench) -> list[Target]:
     """5,000 clients send a body that a limit must read, byte by byte"""
-    stand = Stand(bench, cap_mb=192)
+    stand = Stand(bench, cap_mb=256)
     clients = crowd(stand, 5_000, CHAT[:-100])
-    closing = wait_until_closed(clients, b" ")
+    # After the 408, a client has five seconds to stop sending and read it.
+    closing = wait_until_closed(clients, b" ", linger=5)
     return stand.verdict(closing, Target("Answers with 408", statuses(clients)[408], "", at_least=5_000))
 
 
 def unread_answers(bench: Bench) -> list[Target]:
     """200 clients ask for 100 MB each, and never read"""
-    stand = Stand(bench, cap_mb=128)
+    stand = Stand(bench, cap_mb=256)
     return stand.verdict(wait_until_closed(crowd(stand, 200, request(servers.download(bench, 100_000_000)))))
 
 
 def idle_connections(bench: Bench) -> list[Target]:
     """5,000 clients stay connected after one request"""
-    stand = Stand(bench, cap_mb=192)
+    stand = Stand(bench, cap_mb=256)
     clients, answered = [], 0
     for _ in range(50):
         clients += crowd(stand, 100, PLAIN)

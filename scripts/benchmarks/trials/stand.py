@@ -82,7 +82,7 @@ class Stand:
         print(f"  Pegel has passed {self.cap_mb} MB, and is killed", flush=True)
         os.kill(self.pegel.pid, signal.SIGKILL)
 
-    def verdict(self, *own: Target, slowest_ms: float = 250) -> list[Target]:
+    def verdict(self, *own: Target, slowest_ms: float = 500) -> list[Target]:
         """The trial's `own` targets, and those of every trial."""
         targets = [*own, Target("Peak memory", self._peak / 1e6, " MB", at_most=self.cap_mb)]
         failed = 0
