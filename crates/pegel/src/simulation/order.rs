@@ -42,7 +42,10 @@ impl Place {
 
 impl Order {
     pub(super) fn new(run_bytes: usize) -> Self {
-        let (encoded, places, runs) = Default::default();
+        // Memory counts only once it is written to, and growing by steps would write to twice as much.
+        let (encoded, places) =
+            (Vec::with_capacity(run_bytes), Vec::with_capacity(run_bytes / size_of::<Place>() / 2));
+        let runs = Vec::new();
         Self { run_bytes, encoded, places, runs, count: 0, first: Timestamp::NEVER, last: Timestamp::EPOCH }
     }
 
