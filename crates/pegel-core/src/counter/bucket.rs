@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::packed::{Packed, Unpacker};
+use crate::limit::UNLIMITED;
 use crate::{Span, Standing, Terms, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ impl Bucket {
     }
 
     pub(super) fn usage(&self) -> (Timestamp, u64) {
-        (self.at, divide_up(self.level, self.window_us))
+        (self.at, divide_up(self.level, self.window_us.into()))
     }
 
     pub(super) fn look(&mut self, window: Span, terms: &Terms, now: Timestamp) -> Standing {
@@ -62,16 +63,21 @@ impl Bucket {
     }
 
     fn drained_in(&self, span: Span) -> u128 {
-        u128::from(span.micros()) * u128::from(self.amount)
+        u128::from(span.micros()).saturating_mul(self.rate())
+    }
+
+    /// What drains in a microsecond.
+    fn rate(&self) -> u128 {
+        if self.amount == UNLIMITED { u128::MAX } else { self.amount.into() }
     }
 
     fn drained_at(&self, level: u128) -> Timestamp {
-        self.at + Span::from_micros(divide_up(level, self.amount.max(1))).min(Span::LONGEST)
+        self.at + Span::from_micros(divide_up(level, self.rate().max(1))).min(Span::LONGEST)
     }
 }
 
-fn divide_up(dividend: u128, divisor: u64) -> u64 {
-    u64::try_from(dividend.div_ceil(divisor.into())).unwrap_or(u64::MAX)
+fn divide_up(dividend: u128, divisor: u128) -> u64 {
+    u64::try_from(dividend.div_ceil(divisor)).unwrap_or(u64::MAX)
 }
 
 impl Packed for Bucket {
