@@ -38,15 +38,15 @@ def on_redis(bench: Bench, name: str, upstream: Server, policy: str, load: Load)
     return Contender(servers.pegel(bench, upstream, policy, name=name, arguments=arguments), load, [store])
 
 
-def script_cpu_us(bench: Bench, subjects: int) -> float:
-    """Redis's CPU time for one call of ONE_SCRIPT, with 64 calls to a pipeline."""
+def script_cpu_us(bench: Bench, subjects: int, depth: int) -> float:
+    """Redis's CPU time for one call of ONE_SCRIPT, with `depth` calls to a pipeline."""
     store = redis(bench)
     port = ["-p", str(store.port)]
     loading = ["redis-cli", *port, "SCRIPT", "LOAD", ONE_SCRIPT]
     digest = subprocess.run(loading, capture_output=True, text=True, check=True).stdout.strip()
     keys = [f"{window}:__rand_int__" for window in ["minute", "hour", "day"]]
     call = ["EVALSHA", digest, "3", *keys, *["1000000000"] * 3, "60", "3600", "86400"]
-    options = ["-c", "1", "-P", "64", "-n", str(CALLS), "-r", str(subjects)]
+    options = ["-c", "1", "-P", str(depth), "-n", str(CALLS), "-r", str(subjects)]
     rounds = []
     for _ in range(bench.rounds + 1):
         before = store.cpu_ns()
@@ -59,7 +59,7 @@ def script_cpu_us(bench: Bench, subjects: int) -> float:
 def against_one_script(bench: Bench, contender: Contender, subjects: int) -> list[Target]:
     name = contender.server.name
     own = bench.compare(contender)[name].cpu_us_by_process["Redis"]
-    usual = script_cpu_us(bench, subjects)
+    usual = script_cpu_us(bench, subjects, contender.load.connections)
     return [
         Target(f"Redis's CPU for a decision, {name}", own, " µs"),
         Target("With one pipelined script a decision", usual, " µs"),
@@ -75,6 +75,14 @@ def store(bench: Bench) -> list[Target]:
     spread = on_redis(bench, "10,000 keys", upstream, policy, servers.ADMITTED)
     hot = on_redis(bench, "one key", upstream, policy, Load(servers.KEY_REQUESTS[:1]))
     return against_one_script(bench, spread, len(servers.KEYS)) + against_one_script(bench, hot, 1)
+
+
+@scenario
+def store_busy(bench: Bench) -> list[Target]:
+    """The same with 512 requests in flight, which fills the batches as a busy store does"""
+    load = Load(servers.KEY_REQUESTS, connections=512)
+    contender = on_redis(bench, "512 connections", servers.upstream(bench), servers.standard_policy(), load)
+    return against_one_script(bench, contender, len(servers.KEYS))
 
 
 @scenario
