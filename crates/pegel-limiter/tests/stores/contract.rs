@@ -262,8 +262,9 @@ pub async fn parallel_requests_admit_exactly_the_limit(place: Place) {
     });
     // A Cluster may refuse too much while charges are on their way back, but none of the room stays lost.
     if rig.place.settings.contains("+cluster") {
-        admitted[0] += work("a");
-        admitted[1] += work("b");
+        for (count, name) in admitted.iter_mut().zip(["a", "b"]) {
+            *count += std::thread::scope(|scope| scope.spawn(|| work(name)).join().unwrap());
+        }
     }
     assert!(
         admitted.iter().all(|&count| count <= 150) && admitted.iter().sum::<usize>() == 200,
