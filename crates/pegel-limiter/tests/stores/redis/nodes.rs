@@ -109,6 +109,17 @@ async fn a_flood_is_refused_locally_and_still_counted() {
 
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
+async fn a_refused_caller_is_kept_for_a_window_that_has_grown() {
+    let (server, policy) = (Server::start(""), "[limits.rate]\nrequests = 1\nwindow = '1m'");
+    let mut rig = Rig::new(at(&format!("redis://{}?{PATIENT}", server.address())), policy).await;
+    rig.send("a", 1).await;
+    rig.reload(&policy.replace("1m", "1h")).await.unwrap();
+    assert_eq!(rig.send("a", 1).await, [429]);
+    assert!(server.ask(&format!("TTL pegel:{{0}}:{}", rig.subject("a"))).parse::<u32>().unwrap() > 2_900);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
 async fn everything_but_the_settings_has_an_end() {
     let policy = "[limits]
         rate = { requests = 9, window = '1m', per = 'ip' }

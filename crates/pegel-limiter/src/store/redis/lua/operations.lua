@@ -67,15 +67,17 @@ local function look(check, now)
     end
 end
 
+--- The Unix time at which a check's period ends, or 0 if it has none.
+local function period_end_s(check)
+    return (check.kind == FIXED or check.kind == HELD) and check.resets / SECOND or 0
+end
+
 local function charge(check, body, now)
-    local cell, cells, expires = check.cell, cells_of(check.subject), 0
+    local cell, cells, expires = check.cell, cells_of(check.subject), period_end_s(check)
     if not cells[-1 - cell.meter] then
         cells[#cells + 1], cells[-1 - cell.meter] = cell, cell
     end
     KINDS[cell.kind].charge(cell.state, check, now, body)
-    if cell.kind == FIXED or cell.kind == HELD then
-        expires = check.resets / SECOND
-    end
     if cell.kind >= HELD and cell.kind <= SLOTS and body.lease_ends > max(expires, cell.expires) * SECOND then
         expires = rounded_up(body.lease_ends, now)
     end
@@ -116,6 +118,10 @@ local function decide(body)
             charge(check, body, now)
             look(check, now)
         end
+        -- Under a new policy, old usage may count for longer than its cell was to be kept.
+        if not check.is_charged and check.used > 0 and check.cell.expires > 0 then
+            keep(check, check.cell, period_end_s(check), now)
+        end
         local flags = (check.is_over and 1 or 0) + (check.starts_lockout and 2 or 0)
             + (check.is_shared and 4 or 0) + (check.is_charged and 8 or 0)
         reply = reply .. pack('<Bddddd', flags, check.used, check.held, check.resets, check.ready, check.mark)
@@ -149,13 +155,13 @@ end
 local function finish(body)
     for _, check in ipairs(body) do
         local cell = cells_of(check.subject)[-1 - check.meter]
-        local kind = cell and KINDS[cell.kind]
+        local kind, state = cell and KINDS[cell.kind], cell and state_of(cell)
         if cell and check.ending == RESET and kind.reset then
-            kind.reset(state_of(cell))
+            kind.reset(state)
         elseif cell and check.ending == RESET then
             cell.kind, cell.state = FIXED, Fixed.new(0, 0)
         elseif cell and cell.kind == check.kind then
-            kind.finish(state_of(cell), check, check.ending, body.now, body)
+            kind.finish(state, check, check.ending, body.now, body)
             local outlasts = check.ending == RENEW and check.value > cell.expires * SECOND
             keep(check, cell, outlasts and rounded_up(check.value, body.now) or 0, body.now)
         end
