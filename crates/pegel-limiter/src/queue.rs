@@ -86,10 +86,13 @@ impl Queues {
         if queued_for.is_none() && attempt.decision.is_admitted() {
             return attempt;
         }
-        let line =
-            queued_for.or_else(|| attempt.decision.refuser().map(|check| (key(check), check.limit.wait)));
-        if let Some((key, wait)) = line.filter(|_| is_worth_waiting(&attempt.decision, Duration::ZERO))
-            && let Some(place) = self.join(key)
+        let line_of_refuser =
+            |decision: &Decision<'_>| decision.refuser().map(|check| (key(check), check.limit.wait));
+        let mut line = queued_for
+            .or_else(|| line_of_refuser(&attempt.decision))
+            .filter(|_| is_worth_waiting(&attempt.decision, Duration::ZERO));
+        while let Some((own, wait)) = line.take()
+            && let Some(place) = self.join(own)
             && let deadline = arrival + wait.into()
             && let Ok(_turn) = timeout_at(deadline, place.line.turn.lock()).await
         {
@@ -99,6 +102,11 @@ impl Queues {
                     return attempt;
                 }
                 if !is_worth_waiting(&attempt.decision, arrival.elapsed()) {
+                    break;
+                }
+                // A request that only waits for another counter must not hold up this line.
+                if !attempt.decision.checks.iter().any(|check| check.refuses() && key(check) == own) {
+                    line = line_of_refuser(&attempt.decision);
                     break;
                 }
                 let pause = Duration::from(attempt.decision.ready_at() - attempt.decision.now).min(POLL);

@@ -62,3 +62,25 @@ async fn the_first_to_come_is_served_first_and_one_who_leaves_gives_up_the_place
     assert_contains(&second.read_head().await, "200 OK");
     assert_eq!(paths(&gateway), ["/slow", "/first", "/second"]);
 }
+
+#[tokio::test]
+async fn a_request_that_waits_for_one_limit_does_not_hold_up_the_line_of_another() {
+    let gateway = Gateway::start(
+        "limits.busy = { concurrent = 1, wait = '10m' }
+         limits.pace = { routes = ['/paced'], requests = 1, window = '5m', burst = 1, wait = '10m' }",
+    )
+    .await;
+    let latch = Latch::closed();
+    gateway.upstream.on("/slow", Reply::ok().chunk("a").wait(&latch));
+    gateway.get("/paced").await.expect(200);
+    let running = gateway.get("/slow").open().await;
+    let _first = enqueue(&gateway, "/first").await;
+    let mut paced = enqueue(&gateway, "/paced").await;
+    let mut second = enqueue(&gateway, "/second").await;
+
+    latch.open();
+    running.finish().await;
+    assert_contains(&second.read_head().await, "200 OK");
+    gateway.advance("5m");
+    assert_contains(&paced.read_head().await, "200 OK");
+}
