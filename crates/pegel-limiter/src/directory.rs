@@ -147,7 +147,7 @@ impl Overrides {
     pub(crate) fn get(&self, limit: &Limit, subject: Subject, now: Timestamp) -> Option<Allowance> {
         let own = self.0.get(&subject)?;
         let under = |name: &String| own.iter().find(|one| one.limit == *name);
-        let found = under(&limit.name).or_else(|| under(limit.renamed_from.as_ref()?))?;
+        let found = under(&limit.name).or_else(|| limit.former_names.iter().find_map(under))?;
         (found.unit == Override::unit_of(limit) && found.expires_at.is_none_or(|end| end > now))
             .then_some(found.allowance)
     }

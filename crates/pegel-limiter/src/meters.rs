@@ -21,6 +21,9 @@ struct Meter {
     unit: String,
     /// A policy has given up its usage.
     is_dropped: bool,
+    /// Latest first. They are kept here so that `renamed_from` can leave the policy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    former_names: Vec<String>,
 }
 
 /// A policy, with the meter of each of its limits.
@@ -41,7 +44,7 @@ impl Meters {
     /// The meters after `policy` has been bound to them. `has_usage` is asked about [`budgets`](Self::budgets) only.
     pub(crate) fn bind(
         &self,
-        policy: Policy,
+        mut policy: Policy,
         has_usage: impl Fn(MeterId) -> bool,
     ) -> Result<(Self, Binding), Error> {
         let mut next = self.clone();
@@ -54,6 +57,13 @@ impl Meters {
                 return Err(Error::OrphanedSpend { name: meter.name.clone(), unit: meter.unit.clone() });
             }
             meter.is_dropped = true;
+        }
+        // A name that a limit has again belongs to that limit, with its overrides.
+        for meter in &mut next.0 {
+            meter.former_names.retain(|name| policy.limit(name).is_none());
+        }
+        for (limit, &id) in policy.limits.iter_mut().zip(&meters) {
+            limit.former_names.clone_from(&next.0[usize::from(id)].former_names);
         }
         Ok((next, Binding { policy, meters, limits }))
     }
@@ -70,7 +80,11 @@ impl Meters {
         let is_current = |index: &usize| !self.0[*index].is_dropped;
         let earlier = || named(limit.renamed_from.as_ref()?);
         let index = own.filter(is_current).or_else(earlier).or(own).unwrap_or(self.0.len());
-        let meter = Meter { name: limit.name.clone(), unit, is_dropped: false };
+        let mut former_names = self.0.get(index).map(|meter| meter.former_names.clone()).unwrap_or_default();
+        if let Some(name) = limit.renamed_from.as_ref().filter(|name| !former_names.contains(name)) {
+            former_names.insert(0, name.clone());
+        }
+        let meter = Meter { name: limit.name.clone(), unit, is_dropped: false, former_names };
         if let Some(displaced) = own.filter(|&own| own != index) {
             self.0[displaced].name.clear();
         }

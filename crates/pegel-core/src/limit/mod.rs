@@ -54,6 +54,8 @@ pub struct Limit {
     pub message: Option<Template>,
     /// The name under which its usage was kept before.
     pub renamed_from: Option<String>,
+    /// All names that it has had, latest first, under which overrides may lie. A limiter fills this in.
+    pub former_names: Vec<String>,
     /// The attributes that it selects or counts by, and that only the body shows.
     pub body_attributes: Vec<Attribute>,
     /// The same for all limits with the same `per`, which therefore share a subject.
@@ -184,6 +186,7 @@ impl Limit {
             code: None,
             message: None,
             renamed_from: None,
+            former_names: Vec::new(),
             body_attributes: Vec::new(),
             per_group: 0,
         }

@@ -309,7 +309,7 @@ pub async fn records_compare_and_set(place: Place) {
 }
 
 pub async fn keys_and_overrides_take_effect(place: Place) {
-    let rig = Rig::new(place, &requests(1, "1h", "")).await;
+    let mut rig = Rig::new(place, &requests(1, "1h", "")).await;
     let (records, expires_at) = (rig.limiter.records(), Some(rig.time.now() + Span::from_seconds(60)));
     let (sha256, subject) = (key_digest(b"secret"), rig.subject("a"));
     let key = json!({ "identity": { "key": "k" }, "secrets": [{ "sha256": hex::encode(sha256), "expires_at": expires_at }] });
@@ -324,6 +324,10 @@ pub async fn keys_and_overrides_take_effect(place: Place) {
         .unwrap();
     assert_eq!(rig.limiter.stored_key(&sha256).unwrap().identity().get("key"), Some("k"));
     assert_eq!((rig.send("a", 3).await, rig.send("b", 2).await), (vec![200, 200, 429], vec![200, 429]));
+    for (name, renaming) in [("b", "renamed_from = 'rate'"), ("c", "renamed_from = 'b'"), ("c", "")] {
+        rig.reload(&format!("[limits.{name}]\nrequests = 1\nwindow = '1h'\n{renaming}")).await.unwrap();
+        assert_eq!(rig.admit("a", |_| {}).await.decision.checks[0].terms.amount, 2, "{name} {renaming}");
+    }
     rig.advance("1m");
     assert!(rig.limiter.stored_key(&sha256).is_none());
     assert_eq!(rig.admit("a", |_| {}).await.decision.checks[0].terms.amount, 1);

@@ -76,7 +76,7 @@ impl From<Entry> for Override {
 
 /// The override that is in force for a subject.
 pub(super) async fn find(call: &Call, limit: &Limit, subject: Subject) -> Result<Option<Override>, Problem> {
-    for name in [Some(&limit.name), limit.renamed_from.as_ref()].into_iter().flatten() {
+    for name in std::iter::once(&limit.name).chain(&limit.former_names) {
         let key = pegel_limiter::Override::record_key(name, subject);
         if let Some(record) = call.limiter.records().get(OVERRIDES, &key).await? {
             let entry: Entry = parsed(&record)?;
