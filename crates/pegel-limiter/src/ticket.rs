@@ -121,11 +121,6 @@ impl Ticket {
         });
     }
 
-    /// Frees the concurrent places and slots, and keeps the holds.
-    pub fn release_places(&mut self) {
-        self.end(None, |limit, _| (limit.rule.takes_lease() && !is_hold(limit)).then_some(Ending::Settle(0)));
-    }
-
     /// Moves the holds on tokens and money into a ticket of their own, which can end before or after the places.
     pub fn split_holds(&mut self) -> Self {
         let Some((limiter, receipt)) = self.0.as_deref_mut() else { return Self::default() };

@@ -177,7 +177,7 @@ impl World {
         let Running { user, hold, mut ticket } =
             self.running.swap_remove(self.random.usize(..self.running.len()));
         if self.random.bool() {
-            ticket.release_places();
+            ticket = ticket.split_holds();
         }
         let spend = if self.random.u8(..4) == 0 { hold } else { self.random.u64(..hold) };
         if spend < hold {
