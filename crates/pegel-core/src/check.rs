@@ -3,7 +3,7 @@
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use crate::limit::{Allowance, Limit, Rule, Unit, Weight};
+use crate::limit::{Allowance, Limit, Rule, UNLIMITED, Unit, Weight};
 use crate::{Attribute, Policy, Request, Secret, Subject, Timestamp, Value};
 
 const LONGEST_HOLDER_NAME: usize = 64;
@@ -187,12 +187,22 @@ impl Policy {
         })
     }
 
-    /// What must be read from a request's body before it can be decided. Set `is_body_pending` first.
+    /// Whether any limit needs something of a body.
     #[inline]
+    pub fn reads_bodies(&self) -> bool {
+        !self.body_readers.is_empty()
+    }
+
+    /// What must be read from a request's body before it can be decided. Set `is_body_pending` first.
     pub fn needs(&self, request: &Request<'_>) -> Needs<'_> {
+        self.needs_of(request, |_| true)
+    }
+
+    /// The same, for the limits that `is_asked` accepts.
+    pub fn needs_of(&self, request: &Request<'_>, is_asked: impl Fn(&Limit) -> bool) -> Needs<'_> {
         let mut needs = Needs::default();
         let readers = self.body_readers.iter().filter_map(|&index| self.limits.get(index));
-        for limit in readers.filter(|limit| limit.mismatch(request).is_none()) {
+        for limit in readers.filter(|limit| is_asked(limit) && limit.mismatch(request).is_none()) {
             match limit.unit {
                 Unit::Tokens => needs.tokens = true,
                 Unit::Spend(_) => needs.spend = true,
@@ -237,12 +247,13 @@ fn fill_in(terms: &mut Terms, limit: &Limit, request: &Request<'_>, secret: &Sec
     };
     match &limit.rule {
         Rule::Fixed(schedule) | Rule::Tokens(schedule) | Rule::Spend(schedule)
-            if schedule.window() == crate::Window::Month =>
+            if schedule.window() == crate::Window::Month && is_callers_own(limit, request) =>
         {
             let day = request.identity.value(&Attribute::BillingDay).and_then(|day| day.parse().ok());
             terms.billing_day = day.filter(|day| (1..=31).contains(day)).unwrap_or(1);
         }
-        Rule::Slots { holder, .. } => terms.party = party(holder, true),
+        // Clients name the holders, and without an amount nothing would bound how many are remembered.
+        Rule::Slots { holder, .. } if terms.capacity != UNLIMITED => terms.party = party(holder, true),
         Rule::Attempts(attempts) => {
             terms.can_succeed =
                 attempts.success_routes.iter().any(|route| route.plainly_matches(&request.target));
@@ -253,4 +264,12 @@ fn fill_in(terms: &mut Terms, limit: &Limit, request: &Request<'_>, secret: &Sec
         }
         _ => {}
     }
+}
+
+/// Whether the counter is one customer's. On a shared one, each caller's billing day would start a new month for all.
+fn is_callers_own(limit: &Limit, request: &Request<'_>) -> bool {
+    let parts = limit.per.parts(request);
+    parts
+        .iter()
+        .any(|(attribute, _)| **attribute != Attribute::Plan && request.identity.value(attribute).is_some())
 }

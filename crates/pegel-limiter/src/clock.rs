@@ -1,10 +1,24 @@
-//! Where the time comes from.
+//! Where the time comes from, and how long the disk may take.
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use pegel_core::Timestamp;
+use tokio::sync::oneshot;
+
+use crate::Error;
+
+/// A commit that takes longer counts as a fault, so that no further requests wait for it.
+pub(crate) const SLOWEST_COMMIT: Duration = Duration::from_secs(5);
+
+/// Awaits the outcome of a commit. It may have to wait for the one before it.
+pub(crate) async fn in_time<T>(outcome: oneshot::Receiver<Result<T, Error>>) -> Result<T, Error> {
+    match tokio::time::timeout(2 * SLOWEST_COMMIT, outcome).await {
+        Ok(Ok(outcome)) => outcome,
+        _ => Err(Error::unavailable("the disk does not keep up")),
+    }
+}
 
 /// The source of calendar time. Tests and simulations bring their own.
 #[derive(Clone, Default)]

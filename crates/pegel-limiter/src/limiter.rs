@@ -5,8 +5,11 @@ use std::sync::Arc;
 use pegel_core::counter::{Counter, Lease};
 use pegel_core::limit::Limit;
 use pegel_core::policy::KeyDigest;
-use pegel_core::{Decision, Policy, Refusal, Request, Secret, Span, Subject, Timestamp, Verified};
+use pegel_core::{
+    Attribute, Check, Decision, Money, Policy, Refusal, Request, Secret, Span, Subject, Timestamp, Verified,
+};
 
+use crate::clock::in_time;
 use crate::meters::Binding;
 use crate::queue::Queues;
 use crate::store::{Call, Completion, Edit, Mode, Store, Verdict};
@@ -37,7 +40,7 @@ pub struct Admission<'l> {
 
 /// Opening, reloading and closing.
 impl Limiter {
-    /// Opens the store that the policy names.
+    /// Opens the store that the policy names. Calls on it have deadlines, so they need a Tokio runtime with timers.
     ///
     /// # Errors
     /// The store cannot be used, or the policy would forget money that it holds.
@@ -152,6 +155,37 @@ impl Limiter {
         Decision { refusal: Some(refusal), refused_by: None, ..decision }
     }
 
+    /// The decision on a request that lacks a credential. It counts, so that keys cannot be guessed at full speed,
+    /// and gets a 429 in place of `refusal` once its caller is over a limit.
+    ///
+    /// It takes nothing from a counter that all callers share, or strangers could use up the customers' quota.
+    pub async fn turn_away(&self, request: &Request<'_>, refusal: Refusal) -> Decision<'_> {
+        let counts_strangers = |limit: &&Limit| {
+            !limit.per.attributes().is_empty()
+                || limit.counts_refused
+                || limit.when.iter().any(|condition| condition.attribute == Attribute::Auth)
+        };
+        let request = Request { tokens: 0, spend: Money(0), ..request.clone() };
+        let decision = self.prepare(self.policy().limits_for(&request).filter(counts_strangers), &request);
+        let decision = self.run(decision, &request, Mode::ADMIT).await.decision;
+        match &decision.refusal {
+            Some(own) if own.reason.status() == 429 => decision,
+            _ => Decision { refusal: Some(refusal), refused_by: None, ..decision },
+        }
+    }
+
+    /// Refuses an admitted request after all, and gives back the charges that are not on its ticket.
+    /// [Cancel](Ticket::cancel) that too.
+    pub fn revoke(&self, decision: &mut Decision<'_>, refusal: Refusal) {
+        let is_undone = |check: &Check<'_>| check.is_charged_on_admission() && !check.limit.counts_refused;
+        let call = Call { binding: &self.0.binding, mode: Mode::ADMIT, lease: Lease::default(), entry: None };
+        self.ticket(&call, decision, |check| is_undone(check) && !stays_open(check)).cancel();
+        for check in decision.checks.iter_mut().filter(|check| is_undone(check)) {
+            check.standing.used = check.standing.used.saturating_sub(check.terms.cost);
+        }
+        decision.refusal = Some(refusal);
+    }
+
     /// Admits a request on one of Pegel's own guards, and on none of the policy's limits.
     pub async fn guard(&self, guard: &str, request: &Request<'_>) -> Admission<'_> {
         let decision = self.prepare(self.policy().guard(guard, request), request);
@@ -208,9 +242,8 @@ impl Limiter {
             Verdict::Decided => {}
             Verdict::Failed(error) => _ = decision.refusal.get_or_insert_with(|| error.into()),
             Verdict::Committing(commit) => {
-                let mut unsent =
-                    Unsent(self.ticket(&call, &decision, pegel_core::Check::is_charged_on_admission));
-                match commit.await.unwrap_or_else(|closed| Err(Error::unavailable(closed))) {
+                let mut unsent = Unsent(self.ticket(&call, &decision, Check::is_charged_on_admission));
+                match in_time(commit).await {
                     Ok(()) => ticket = std::mem::take(&mut unsent.0),
                     Err(error) => decision.refusal = Some(error.into()),
                 }
@@ -224,7 +257,7 @@ impl Limiter {
         &self,
         call: &Call<'_>,
         decision: &Decision<'l>,
-        lists: impl Fn(&pegel_core::Check<'l>) -> bool,
+        lists: impl Fn(&Check<'l>) -> bool,
     ) -> Ticket {
         let charges = decision.checks.iter().filter(|check| lists(check)).map(|check| Charge {
             meter: call.binding.meter(check.limit),

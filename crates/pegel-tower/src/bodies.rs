@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::StatusCode;
+use http::{HeaderName, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
@@ -12,6 +12,9 @@ use pegel_limiter::Ticket;
 use pin_project_lite::pin_project;
 
 use crate::metering::MeteredBody;
+
+/// An upstream's report of what a call cost, in a header or trailer. It is for Pegel alone.
+pub(crate) const PEGEL_COST: HeaderName = HeaderName::from_static("pegel-cost");
 
 /// Any error of a body.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -148,9 +151,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> ResponseBody<B> {
 
     /// The places of an upgraded connection last until the body is dropped, so keep it while the tunnel runs.
     #[inline]
-    pub(crate) fn holding(self, ticket: Ticket, status: StatusCode) -> Self {
-        let has_ended = self.is_end_stream() && status != StatusCode::SWITCHING_PROTOCOLS;
-        Self { ticket: if has_ended { Ticket::default() } else { ticket }, ..self }
+    pub(crate) fn hold(&mut self, ticket: Ticket, status: StatusCode) {
+        if !self.is_end_stream() || status == StatusCode::SWITCHING_PROTOCOLS {
+            self.ticket = ticket;
+        }
     }
 }
 
@@ -162,7 +166,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for ResponseBody<B> {
     #[inline]
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let mut this = self.project();
-        let frame = ready!(this.source.as_mut().poll_frame(context));
+        let mut frame = ready!(this.source.as_mut().poll_frame(context));
+        if let Some(Ok(frame)) = &mut frame
+            && let Some(trailers) = frame.trailers_mut()
+        {
+            trailers.remove(PEGEL_COST);
+        }
         if !this.ticket.is_empty() && (!matches!(frame, Some(Ok(_))) || this.source.is_end_stream()) {
             *this.ticket = Ticket::default();
         }

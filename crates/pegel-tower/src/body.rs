@@ -68,6 +68,11 @@ impl BodyBuffers {
         Ok(BufferedBody { raw, decoded })
     }
 
+    /// Whether the head of a request, with the length that it states, lets [`read`](Self::read) begin.
+    pub(crate) fn may_read(&self, headers: &HeaderMap, stated: u64) -> bool {
+        Encoding::of(headers).is_ok() && self.check_size(stated).is_ok()
+    }
+
     /// Counts bytes that take the place of a body which was read.
     pub(crate) fn adopt(&self, bytes: Vec<u8>) -> Bytes {
         let counted = bytes.capacity() as u64;

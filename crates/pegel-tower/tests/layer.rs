@@ -5,6 +5,8 @@
 use std::convert::Infallible;
 use std::future::{Ready, poll_fn, ready};
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
 use axum::body::Body;
@@ -148,4 +150,36 @@ async fn errors_of_the_inner_service_pass_through_and_free_the_place() {
     for _ in 0..2 {
         assert_eq!(call(&mut service, from_peer(), "").await.err(), Some("broken"));
     }
+}
+
+/// Does its work when it is called, not when its future is polled.
+#[derive(Clone, Default)]
+struct Eager(Arc<AtomicUsize>);
+
+impl<B> Service<Request<B>> for Eager {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Response<Body>, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, _: Request<B>) -> Self::Future {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        ready(Ok(Response::default()))
+    }
+}
+
+#[cfg(feature = "sqlite")]
+#[tokio::test]
+async fn parallel_requests_with_one_key_call_the_inner_service_once() {
+    let policy = "store.url = 'memory'\n[idempotency]".parse().unwrap();
+    let (limiter, inner) = (Limiter::open(policy, Clock::system()).await.unwrap(), Eager::default());
+    let service = PegelLayer::new(limiter).unwrap().layer(inner.clone());
+    let post = async || {
+        call(&mut service.clone(), from_peer().method("POST").header("idempotency-key", "a"), "").await
+    };
+    futures_util::future::join_all((0..20).map(|_| post())).await;
+    assert_eq!(inner.0.load(Ordering::Relaxed), 1);
 }

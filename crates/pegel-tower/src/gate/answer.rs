@@ -2,13 +2,16 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http_body::Body;
 use pegel_core::limit::StatusPattern;
 use pegel_core::style::Ulid;
 use pegel_core::{Decision, Refusal, Request};
 use pegel_limiter::Ticket;
 
 use super::{Event, Gate};
-use crate::grpc;
+use crate::bodies::PEGEL_COST;
+use crate::idempotency::Outcome;
+use crate::{BoxError, ResponseBody, grpc};
 
 /// A decided request. The gate's observer learns of it when it is dropped, even if no answer was ever given.
 pub struct Exchange<'a> {
@@ -44,7 +47,7 @@ impl<'a> Exchange<'a> {
             policy.cors.allow(origin, response.headers_mut());
         }
         (self.status, self.trace_id) = (Some(response.status()), Some(trace_id));
-        self.gate.refusal_log.write(self.request, &self.decision, &policy.response, trace_id);
+        self.gate.refusal_log.write(&self.gate.limiter, self.request, &self.decision, trace_id);
         if self.is_grpc {
             grpc::translate(&mut response, &policy.response.message(&self.decision).unwrap_or_default());
         }
@@ -61,7 +64,12 @@ impl<'a> Exchange<'a> {
         }
         // The request was admitted, so only a shadow limit can be over.
         for check in self.decision.checks.iter().filter(|check| check.is_over) {
-            self.gate.refusal_log.write_shadow(self.request, &check.limit.name, self.decision.now);
+            self.gate.refusal_log.write_shadow(
+                &self.gate.limiter,
+                self.request,
+                &check.limit.name,
+                self.decision.now,
+            );
         }
         if !self.decision.checks.is_empty() {
             let policy = self.gate.policy();
@@ -70,6 +78,29 @@ impl<'a> Exchange<'a> {
                 policy.cors.expose(headers);
             }
         }
+    }
+
+    /// What the client gets for a request that was forwarded.
+    #[inline]
+    pub(super) fn conclude<R: Body<Data = Bytes, Error: Into<BoxError>>>(
+        &mut self,
+        answer: Outcome<R>,
+        mut ticket: Ticket,
+    ) -> Response<ResponseBody<R>> {
+        let mut response = match answer {
+            Ok(response) => response,
+            Err(failure) => return self.failed(failure.refusal, &mut ticket).map(ResponseBody::whole),
+        };
+        let status = response.status();
+        // The meter has taken it only where the caller has a budget.
+        if self.gate.policy().pricing.currency().is_some() {
+            response.headers_mut().remove(PEGEL_COST);
+        }
+        self.answered(status, response.headers_mut(), &mut ticket);
+        if !ticket.is_empty() {
+            response.body_mut().hold(ticket, status);
+        }
+        response
     }
 
     pub(super) fn show_refunds(&mut self, status: StatusCode) {

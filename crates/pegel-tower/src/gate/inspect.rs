@@ -4,63 +4,75 @@ use bytes::Bytes;
 use http::header::{CONTENT_ENCODING, UPGRADE};
 use http::request::Parts;
 use http_body::Body;
+use pegel_core::limit::Limit;
 use pegel_core::model::{Endpoint, ModelRequest, count_characters, count_items};
-use pegel_core::{Attribute, Decision, Money, Needs, Refusal, Request};
+use pegel_core::{Attribute, Money, Needs, Refusal, Request};
 use pegel_limiter::{Admission, Ticket};
 
 use super::Gate;
+use super::course::Course;
 use crate::body::BufferedBody;
 use crate::metering::{Quote, explain_budget};
 use crate::{BoxError, RequestBody};
 
 impl Gate {
-    /// Sets `quote` for an admitted request whose answer must be metered.
+    /// What the limits that `is_asked` accepts must know of the body.
+    #[inline]
+    pub(super) fn needs(&self, request: &mut Request<'_>, is_asked: impl Fn(&Limit) -> bool) -> Needs<'_> {
+        request.is_body_pending = true;
+        let needs = self.policy().needs_of(request, is_asked);
+        request.is_body_pending = false;
+        needs
+    }
+
+    /// Sets `course` for an admitted request whose answer must be metered.
+    pub(super) async fn admit_inspected<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+        &self,
+        head: &mut Parts,
+        body: &mut RequestBody<B>,
+        request: &mut Request<'_>,
+        course: &mut Option<Box<Course>>,
+    ) -> Admission<'_> {
+        let needs = self.needs(request, |_| true);
+        if !body.is_end_stream() && must_read(head, body, request, &needs) {
+            self.assume_least(request, &needs, body);
+            if let Some(refused) = self.refusal_before_body(request).await {
+                return refused;
+            }
+        }
+        let (admission, quote) = self.admit_with_body(head, body, request, &needs).await;
+        *course = quote.map(|quote| Box::new(Course::Run(None, Some(quote))));
+        admission
+    }
+
+    /// Gives a request whose body is unread the least that it can take.
+    pub(super) fn assume_least(&self, request: &mut Request<'_>, needs: &Needs<'_>, body: &impl Body) {
+        let is_model_call = matches!(endpoint(request, needs), Ok(Some(_)));
+        let costs_money = needs.spend && !self.policy().pricing.may_be_free(&request.target, is_model_call);
+        (request.is_body_pending, request.bytes) = (true, body.size_hint().lower());
+        (request.tokens, request.spend) = (is_model_call.into(), Money(costs_money.into()));
+    }
+
+    /// Refuses a caller who has no room for [the least](Self::assume_least), and takes that assumption back.
+    pub(super) async fn refusal_before_body(&self, request: &mut Request<'_>) -> Option<Admission<'_>> {
+        let mut decision = self.limiter.precheck(request).await;
+        (request.is_body_pending, request.tokens, request.spend) = (false, 0, Money(0));
+        explain_budget(&mut decision, None);
+        (!decision.is_admitted()).then(|| Admission { decision, ticket: Ticket::default() })
+    }
+
+    /// The quote is that of an admitted request whose answer must be metered.
     pub(super) async fn admit_with_body<B: Body<Data = Bytes, Error: Into<BoxError>>>(
         &self,
         head: &mut Parts,
         body: &mut RequestBody<B>,
         request: &mut Request<'_>,
         needs: &Needs<'_>,
-        quote: &mut Option<Box<Quote>>,
-    ) -> Admission<'_> {
-        match self.inspect_and_admit(head, body, request, needs).await {
-            Ok((admission, terms)) => {
-                *quote = terms;
-                admission
-            }
-            Err(refusal) => self.refuse_early(request, refusal).await,
-        }
-    }
-
-    async fn inspect_and_admit<B: Body<Data = Bytes, Error: Into<BoxError>>>(
-        &self,
-        head: &mut Parts,
-        body: &mut RequestBody<B>,
-        request: &mut Request<'_>,
-        needs: &Needs<'_>,
-    ) -> Result<(Admission<'_>, Option<Box<Quote>>), Refusal> {
-        let needs_model = needs.tokens || needs.spend || needs.attributes.contains(&&Attribute::Model);
-        let endpoint = if needs_model { Endpoint::of(&request.target)? } else { None };
-        let states_size = body.size_hint().exact().is_some() && !head.headers.contains_key(CONTENT_ENCODING);
-        request.bytes = body.size_hint().lower();
-        let must_read = endpoint.is_some()
-            || needs.characters
-            || (needs.bytes && !states_size)
-            || !needs.items.is_empty()
-            || needs.attributes.iter().any(|attribute| **attribute != Attribute::Model);
-        let (mut whole, mut model) = (None, None);
-        if must_read {
-            if !body.is_end_stream()
-                && let Some(decision) = self.refusal_before_body(request, needs, endpoint.is_some()).await
-            {
-                return Ok((Admission { decision, ticket: Ticket::default() }, None));
-            }
-            let read = whole.insert(self.buffers.read(&head.headers, std::mem::take(body)).await?);
-            model = self.measure(head, read, endpoint, request, needs)?;
-        }
-        // Java's client offers `h2c` on every request, and no gateway passes that offer on.
-        let is_upgrade = head.headers.get_all(UPGRADE).iter().any(|protocol| protocol != "h2c");
-        let mut quote = Quote::new(self.policy(), request, model, is_upgrade)?;
+    ) -> (Admission<'_>, Option<Box<Quote>>) {
+        let (whole, mut quote) = match self.inspect(head, body, request, needs).await {
+            Ok(inspected) => inspected,
+            Err(refusal) => return (self.refuse_early(request, refusal).await, None),
+        };
         if let Some(quote) = quote.as_mut().filter(|_| self.policy().pricing.lowers_output_cap) {
             quote.lower_cap(&self.limiter.dry_run(request).await, request);
         }
@@ -75,34 +87,51 @@ impl Gate {
                 None => whole.raw,
             });
         }
-        Ok((admission, quote))
+        (admission, quote)
     }
 
-    /// Refuses a caller who has no room for the least that the request can take.
-    async fn refusal_before_body(
+    /// Reads the body if it must, and prices the request. What only a shadow limit cannot read is not refused.
+    async fn inspect<B: Body<Data = Bytes, Error: Into<BoxError>>>(
         &self,
+        head: &mut Parts,
+        body: &mut RequestBody<B>,
         request: &mut Request<'_>,
         needs: &Needs<'_>,
-        is_model_call: bool,
-    ) -> Option<Decision<'_>> {
-        let costs_money = needs.spend && !self.policy().pricing.may_be_free(&request.target, is_model_call);
-        (request.is_body_pending, request.tokens, request.spend) =
-            (true, is_model_call.into(), Money(costs_money.into()));
-        let mut decision = self.limiter.precheck(request).await;
-        (request.is_body_pending, request.tokens, request.spend) = (false, 0, Money(0));
-        explain_budget(&mut decision, None);
-        Some(decision).filter(|decision| !decision.is_admitted())
+    ) -> Result<(Option<BufferedBody>, Option<Box<Quote>>), Refusal> {
+        let enforced = |request: &mut Request<'_>| self.needs(request, |limit| !limit.is_shadow);
+        request.bytes = body.size_hint().lower();
+        let mut reads = must_read(head, body, request, needs);
+        if reads && !self.buffers.may_read(&head.headers, request.bytes) {
+            let enforced = enforced(request);
+            reads = must_read(head, body, request, &enforced);
+        }
+        let mut whole = None;
+        if reads {
+            whole = Some(self.buffers.read(&head.headers, std::mem::take(body)).await?);
+        }
+        let model = self.measure(head, whole.as_ref(), request, needs).or_else(|refusal| {
+            let enforced = enforced(request);
+            if enforced == *needs {
+                Err(refusal)
+            } else {
+                self.measure(head, whole.as_ref(), request, &enforced)
+            }
+        })?;
+        // Java's client offers `h2c` on every request, and no gateway passes that offer on.
+        let is_upgrade = head.headers.get_all(UPGRADE).iter().any(|protocol| protocol != "h2c");
+        Ok((whole, Quote::new(self.policy(), request, model, is_upgrade)?))
     }
 
     /// Tells `request` what the limits need of its body.
     fn measure(
         &self,
         head: &Parts,
-        body: &BufferedBody,
-        endpoint: Option<Endpoint<'_>>,
+        body: Option<&BufferedBody>,
         request: &mut Request<'_>,
         needs: &Needs<'_>,
     ) -> Result<Option<ModelRequest>, Refusal> {
+        let endpoint = endpoint(request, needs)?;
+        let Some(body) = body else { return Ok(None) };
         let decoded = &body.decoded[..];
         request.bytes = body.raw.len().max(decoded.len()) as u64;
         let attributes = &self.policy().attributes;
@@ -132,4 +161,19 @@ impl Gate {
         }
         Ok(model)
     }
+}
+
+/// The model endpoint that the request calls, if a limit cares.
+fn endpoint<'r>(request: &Request<'r>, needs: &Needs<'_>) -> Result<Option<Endpoint<'r>>, Refusal> {
+    let needs_model = needs.tokens || needs.spend || needs.attributes.contains(&&Attribute::Model);
+    if needs_model { Endpoint::of(&request.target) } else { Ok(None) }
+}
+
+fn must_read(head: &Parts, body: &impl Body, request: &Request<'_>, needs: &Needs<'_>) -> bool {
+    let states_size = body.size_hint().exact().is_some() && !head.headers.contains_key(CONTENT_ENCODING);
+    needs.characters
+        || (needs.bytes && !states_size)
+        || !needs.items.is_empty()
+        || needs.attributes.iter().any(|attribute| **attribute != Attribute::Model)
+        || matches!(endpoint(request, needs), Ok(Some(_)))
 }

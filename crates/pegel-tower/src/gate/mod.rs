@@ -2,6 +2,7 @@
 
 mod admitted;
 mod answer;
+mod course;
 mod inspect;
 mod keyed;
 mod observer;
@@ -15,12 +16,11 @@ pub use admitted::Admitted;
 pub use answer::Exchange;
 use bytes::Bytes;
 use compact_str::CompactString;
-use http::header::{ACCESS_CONTROL_REQUEST_METHOD, ORIGIN};
-use http::request::Parts;
+use http::header::{ACCESS_CONTROL_REQUEST_METHOD, CONTENT_LENGTH, ORIGIN, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, Response};
 use http_body::Body;
 pub use observer::{Event, Observer};
-use pegel_core::policy::PREFLIGHT_GUARD;
+use pegel_core::policy::IdempotencyPolicy;
 use pegel_core::{Attribute, Auth, Decision, Identity, Policy, Reason, Refusal, Request, Verified};
 use pegel_limiter::{Admission, Limiter, Ticket};
 pub use question::Passage;
@@ -99,7 +99,8 @@ impl Gate {
     /// Decides a request from `peer`, and passes it to `forward` with its upstream's index if it is admitted.
     ///
     /// An [`Identity`] among the request's extensions counts as verified. The response's body holds the request's
-    /// places until it ends.
+    /// places until it ends. `forward` must do nothing until its future is polled: a request that loses the race
+    /// for its idempotency key only drops it.
     pub async fn handle<B, R, F, Forwarded>(
         &self,
         request: http::Request<B>,
@@ -119,51 +120,31 @@ impl Gate {
             (head.method.clone(), head.uri.clone(), head.headers.get(ORIGIN).cloned());
         let ip = self.identifier.client(peer, &head.headers);
         let mut request = Request::new(method.as_str(), uri.path()).from_address(ip);
-        let is_preflight = origin.is_some() && is_preflight(method.as_str(), &head.headers);
-        let is_exempt = self.policy().is_exempt(&request.target);
-        let (mut caller, mut problem) = (Caller::anonymous(), None);
-        if !is_exempt && !is_preflight {
-            match self.identify(&mut head, peer, ip).await {
-                Ok(identified) => caller = identified,
-                Err(refusal) => problem = Some(refusal),
-            }
-        }
+        let stated = head.extensions.get::<Identity>().map(|own| Caller::Found(Arc::new(own.clone().into())));
+        let (caller, passage) = self.recognise(&mut request, &head.headers, Some(peer), stated).await;
         request.identity = caller.identity();
 
-        let (mut upstream, mut quote, mut course) = (None, None, None);
-        let admission = match problem
-            .map_or_else(|| self.screen(&head, &mut request, is_exempt || is_preflight), Err)
-        {
-            Err(refusal) if is_exempt || is_preflight => unlimited(&self.limiter, Some(refusal)),
-            Err(refusal) => Box::pin(self.refuse_early(&mut request, refusal)).await,
-            Ok(chosen) => {
-                upstream = chosen;
-                request.is_body_pending = true;
-                let needs = self.policy().needs(&request);
-                request.is_body_pending = false;
-                if is_exempt {
-                    unlimited(&self.limiter, None)
-                } else if is_preflight {
-                    Box::pin(self.limiter.guard(PREFLIGHT_GUARD, &request)).await
-                } else if let Some(keys) = idempotency::applying(self.policy(), &request, &head.headers) {
-                    Box::pin(self.admit_keyed(keys, &mut head, &mut body, &mut request, &needs, &mut course))
-                        .await
-                } else if needs.is_empty() {
-                    self.limiter.admit(&request).await
-                } else {
-                    Box::pin(self.admit_with_body(&mut head, &mut body, &mut request, &needs, &mut quote))
-                        .await
+        let (mut upstream, mut course) = (None, None);
+        let Admission { decision, ticket } =
+            match self.way(&head.headers, &mut request, passage, &mut upstream) {
+                Way::Plain => self.limiter.admit(&request).await,
+                Way::Unlimited(refusal) => unlimited(&self.limiter, refusal.map(|refusal| *refusal)),
+                Way::Refused(refusal) => Box::pin(self.refuse_early(&mut request, *refusal)).await,
+                Way::Preflight => {
+                    self.strip_preflight(&mut head.headers, &mut body);
+                    Box::pin(self.decide(&mut request, Passage::Preflight)).await
                 }
-            }
-        };
-        let Admission { decision, mut ticket } = admission;
+                Way::Inspected => {
+                    Box::pin(self.admit_inspected(&mut head, &mut body, &mut request, &mut course)).await
+                }
+                Way::Keyed(keys) => {
+                    Box::pin(self.admit_keyed(keys, &mut head, &mut body, &mut request, &mut course)).await
+                }
+            };
         let mut exchange = Exchange::new(self, &request, decision, origin.as_ref());
         exchange.is_grpc = grpc::is_call(head.version, &head.headers);
         if !exchange.decision.is_admitted() {
             return exchange.refused().map(ResponseBody::whole);
-        }
-        if is_preflight {
-            exchange.decision.checks.clear();
         }
 
         if self.informs_handlers {
@@ -173,25 +154,10 @@ impl Gate {
         replace_identity_headers(&mut head.headers, &caller);
         let forward = || forward(http::Request::from_parts(head, body), upstream);
         if let Some(course) = course {
-            return Box::pin(self.answer_keyed(*course, &request, exchange, ticket, forward)).await;
+            return Box::pin(self.follow(*course, &request, &mut exchange, ticket, forward)).await;
         }
-        let answer = match quote {
-            None => forward().await.map(|response| response.map(ResponseBody::relayed)),
-            Some(quote) => {
-                let read_on = self.policy().pricing.read_on;
-                let watched =
-                    self.metering.watch(*quote, request.caller_name(), read_on, &mut ticket, forward());
-                watched.await.map(|response| response.map(ResponseBody::metered))
-            }
-        };
-        match answer {
-            Ok(mut response) => {
-                let status = response.status();
-                exchange.answered(status, response.headers_mut(), &mut ticket);
-                response.map(|body| body.holding(ticket, status))
-            }
-            Err(failure) => exchange.failed(failure.refusal, &mut ticket).map(ResponseBody::whole),
-        }
+        let answer = forward().await.map(|response| response.map(ResponseBody::relayed));
+        exchange.conclude(answer, ticket)
     }
 
     /// Answers a request that is too malformed to be decided.
@@ -203,27 +169,43 @@ impl Gate {
             .map(ResponseBody::whole)
     }
 
+    /// Sets the index of the request's `upstream`, and says how the request is decided.
     #[inline]
-    async fn identify(&self, head: &mut Parts, peer: IpAddr, ip: IpAddr) -> Result<Caller<'_>, Refusal> {
-        match head.extensions.get::<Identity>() {
-            Some(identity) => Ok(Caller::Found(Arc::new(identity.clone().into()))),
-            None => self.identifier.identify(&head.headers, peer, ip).await,
+    fn way(
+        &self,
+        headers: &HeaderMap,
+        request: &mut Request<'_>,
+        passage: Passage,
+        upstream: &mut Option<usize>,
+    ) -> Way<'_> {
+        let (policy, is_spared) = (self.policy(), !matches!(passage, Passage::Limited));
+        if let Passage::Refused(refusal) = passage {
+            return Way::Refused(refusal);
+        }
+        match policy.upstreams.choose(&request.target, request.identity.auth() != Auth::Anonymous, is_spared)
+        {
+            Ok(chosen) => *upstream = chosen,
+            Err(refusal) if is_spared => return Way::Unlimited(Some(Box::new(refusal))),
+            Err(refusal) => return Way::Refused(Box::new(refusal)),
+        }
+        match passage {
+            Passage::Exempt => Way::Unlimited(None),
+            Passage::Preflight => Way::Preflight,
+            _ if let Some(keys) = idempotency::applying(policy, request, headers) => Way::Keyed(keys),
+            _ if policy.reads_bodies() && !self.needs(request, |_| true).is_empty() => Way::Inspected,
+            _ => Way::Plain,
         }
     }
 
-    /// All that can refuse a request by its head alone, before any limit. Gives the upstream's index.
-    #[inline]
-    fn screen(
-        &self,
-        head: &Parts,
-        request: &mut Request<'_>,
-        needs_no_credential: bool,
-    ) -> Result<Option<usize>, Refusal> {
-        if !needs_no_credential {
-            self.screen_caller(&head.headers, request.identity, &mut request.attributes)?;
+    /// A browser's preflight has neither a body nor credentials. With them, it would be a way around every limit.
+    fn strip_preflight<B>(&self, headers: &mut HeaderMap, body: &mut RequestBody<B>) {
+        *body = RequestBody::default();
+        for name in [CONTENT_LENGTH, TRANSFER_ENCODING] {
+            headers.remove(name);
         }
-        let is_identified = request.identity.auth() != Auth::Anonymous;
-        self.policy().upstreams.choose(&request.target, is_identified, needs_no_credential)
+        for name in self.policy().identity.credential_headers() {
+            headers.remove(name);
+        }
     }
 
     /// Insists on a credential where the policy does, and reads the attributes that headers give.
@@ -246,18 +228,26 @@ impl Gate {
     /// A 401 counts against the limits that an anonymous caller has, so that keys cannot be guessed at full speed.
     pub async fn refuse_early(&self, request: &mut Request<'_>, refusal: Refusal) -> Admission<'_> {
         request.is_body_pending = true;
-        if refusal.reason != Reason::Unauthorized {
-            return Admission {
-                decision: self.limiter.refuse(request, refusal).await,
-                ticket: Ticket::default(),
-            };
-        }
-        let Admission { mut decision, .. } = self.limiter.admit(request).await;
-        if decision.refusal.as_ref().is_none_or(|own| own.reason.status() != 429) {
-            (decision.refusal, decision.refused_by) = (Some(refusal), None);
-        }
+        let decision = match refusal.reason {
+            Reason::Unauthorized => self.limiter.turn_away(request, refusal).await,
+            _ => self.limiter.refuse(request, refusal).await,
+        };
         Admission { decision, ticket: Ticket::default() }
     }
+}
+
+/// How a request is decided. Every request's future holds one, so it stays small.
+enum Way<'p> {
+    /// By the limits, on its head alone.
+    Plain,
+    /// By the limits, once they know its body or price.
+    Inspected,
+    /// The same, unless its idempotency key has an answer.
+    Keyed(&'p IdempotencyPolicy),
+    Preflight,
+    /// No limit takes part.
+    Unlimited(Option<Box<Refusal>>),
+    Refused(Box<Refusal>),
 }
 
 fn unlimited(limiter: &Limiter, refusal: Option<Refusal>) -> Admission<'_> {

@@ -7,6 +7,7 @@ mod run;
 
 use std::net::IpAddr;
 
+use http::HeaderMap;
 use http::request::Parts;
 pub(crate) use key::{applying, key_of};
 use pegel_core::policy::IdempotencyPolicy;
@@ -14,7 +15,18 @@ use pegel_core::{Identity, Reason, Refusal, Request, Span, Subject};
 use pegel_limiter::Limiter;
 pub(crate) use record::Replay;
 use record::{Entry, TABLE};
-pub(crate) use run::Runs;
+pub(crate) use run::{Outcome, Runs};
+
+/// Whether the caller is known to have no record under this key.
+pub(crate) async fn is_new(
+    limiter: &Limiter,
+    key: &[u8],
+    request: &Request<'_>,
+    headers: &HeaderMap,
+) -> bool {
+    let record_key = key::record_key(limiter, key, request, headers).to_string();
+    matches!(limiter.records().get(TABLE, &record_key).await, Ok(None))
+}
 
 /// A request that has a key.
 pub(crate) struct Keyed {

@@ -22,7 +22,9 @@ const NOT_RUN: [StatusCode; 3] =
 
 /// The next frame of a body, or its end.
 type Piece = Option<Result<Frame<Bytes>, BoxError>>;
-type Outcome<R> = Result<Response<ResponseBody<R>>, Failure>;
+/// What comes of forwarding a request.
+pub(crate) type Outcome<R> = Result<Response<ResponseBody<R>>, Failure>;
+type Client<R> = oneshot::Sender<Result<Outcome<R>, Refusal>>;
 
 /// The runs that are under way. Clones share them.
 #[derive(Clone, Default)]
@@ -30,12 +32,15 @@ pub(crate) struct Runs(watch::Sender<()>);
 
 impl Runs {
     /// Claims the key, calls `forward`, and records the answer while it is relayed.
+    ///
+    /// # Errors
+    /// The key could not be claimed. Nothing was forwarded, and the ticket is cancelled.
     pub(crate) async fn run<R, Forwarded>(
         &self,
         keyed: Keyed,
         mut ticket: Ticket,
         forward: impl FnOnce(Ticket) -> Forwarded + Send + 'static,
-    ) -> Outcome<R>
+    ) -> Result<Outcome<R>, Refusal>
     where
         R: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
         Forwarded: Future<Output = Outcome<R>> + Send,
@@ -47,14 +52,14 @@ impl Runs {
                 Ok(claim) => run_claimed(claim, forward(ticket), client).await,
                 Err(refusal) => {
                     ticket.cancel();
-                    _ = client.send(Err(Failure { refusal, was_sent: false }));
+                    _ = client.send(Err(refusal));
                 }
             }
             drop(under_way);
         });
         outcome
             .await
-            .unwrap_or_else(|_| Err(Failure { refusal: Refusal::from(Reason::BadGateway), was_sent: true }))
+            .unwrap_or_else(|_| Ok(Err(Failure { refusal: Reason::BadGateway.into(), was_sent: true })))
     }
 
     /// Waits until none is under way.
@@ -67,7 +72,7 @@ impl Runs {
 async fn run_claimed<R: Body<Data = Bytes, Error: Into<BoxError>>>(
     mut claim: Claim,
     forwarded: impl Future<Output = Outcome<R>>,
-    client: oneshot::Sender<Outcome<R>>,
+    client: Client<R>,
 ) {
     let (ending, outcome) = match claim.during(forwarded).await {
         Err(failure) => (failure.was_sent.then_some(State::Unknown), Err(failure)),
@@ -79,13 +84,13 @@ async fn run_claimed<R: Body<Data = Bytes, Error: Into<BoxError>>>(
         Some(state) => claim.finish(state).await,
         None => claim.release().await,
     }
-    _ = client.send(outcome);
+    _ = client.send(Ok(outcome));
 }
 
 async fn record<R: Body<Data = Bytes, Error: Into<BoxError>>>(
     mut claim: Claim,
     response: Response<ResponseBody<R>>,
-    client: oneshot::Sender<Outcome<R>>,
+    client: Client<R>,
 ) {
     let (head, body) = response.into_parts();
     let room = claim.keyed.max_answer;
@@ -93,12 +98,12 @@ async fn record<R: Body<Data = Bytes, Error: Into<BoxError>>>(
         Recording { answer: Some(Answer::new(&head)).filter(|answer| answer.size() <= room), room };
     if body.is_end_stream() {
         claim.finish(recording.complete()).await;
-        _ = client.send(Ok(Response::from_parts(head, body)));
+        _ = client.send(Ok(Ok(Response::from_parts(head, body))));
         return;
     }
     let (sender, pieces) = mpsc::channel(2);
     let relay = Relay { pieces, length: body.size_hint().exact(), has_ended: false };
-    _ = client.send(Ok(Response::from_parts(head, ResponseBody::boxed(relay))));
+    _ = client.send(Ok(Ok(Response::from_parts(head, ResponseBody::boxed(relay)))));
     let (state, last) = claim.during(recording.relay(body, &sender)).await;
     claim.finish(state).await;
     if last.is_some() {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body::Body;
@@ -65,8 +64,9 @@ where
         let spare = self.inner.clone();
         let mut inner = std::mem::replace(&mut self.inner, spare);
         let (report, mut reported) = oneshot::channel();
-        let forward = move |request, _| {
-            inner.call(request).map_err(|error| {
+        // Some services, such as a buffer, set to work when they are called, and the gate may still drop this.
+        let forward = move |request, _| async move {
+            inner.call(request).await.map_err(|error| {
                 _ = report.send(error);
                 Failure { refusal: Reason::BadGateway.into(), was_sent: true }
             })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::write::{MultiGzDecoder, ZlibDecoder};
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, response};
 use pegel_core::model::{AnswerReader, Api, Report};
 use pegel_core::pricing::RoutePrice;
@@ -14,9 +14,9 @@ use pegel_limiter::Settlement;
 use tokio::time::Instant;
 
 use super::quote::{ModelCall, Quote};
+use crate::bodies::PEGEL_COST;
 use crate::body::Encoding;
 
-const PEGEL_COST: HeaderName = HeaderName::from_static("pegel-cost");
 /// What a model may have generated that has not arrived.
 const TOKENS_UNDER_WAY: u64 = 32;
 /// A model that was silent for this long before its first output has probably reasoned.

@@ -45,12 +45,16 @@ impl Tab {
         &mut self,
         answer: Result<Response<R>, Failure>,
     ) -> Result<Response<Pin<Box<R>>>, Failure> {
-        let ending = |failure: &Failure| if failure.was_sent { Ending::Unknown } else { Ending::NeverSent };
-        let (mut head, body) = answer.inspect_err(|failure| self.settle(ending(failure)))?.into_parts();
+        let (mut head, body) = answer.inspect_err(|failure| self.fail(failure))?.into_parts();
         self.meter.read_head(&mut head);
         self.holds.iter_mut().for_each(|holds| holds.answered(head.status.as_u16()));
         self.settle_if_known(body.is_end_stream());
         Ok(Response::from_parts(head, Box::pin(body)))
+    }
+
+    fn fail(&mut self, failure: &Failure) {
+        self.holds.iter_mut().for_each(|holds| holds.answered(failure.refusal.reason.status().as_u16()));
+        self.settle(if failure.was_sent { Ending::Unknown } else { Ending::NeverSent });
     }
 
     /// Settles before the last bytes go on, so that the client's next request finds its budget up to date.

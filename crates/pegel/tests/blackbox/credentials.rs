@@ -94,3 +94,11 @@ async fn a_key_that_leaves_the_file_ends_with_the_reload() {
     gateway.reload(POLICY).await;
     gateway.get("/").key("key-two").await.expect_header("x-ratelimit-limit", 2);
 }
+
+#[tokio::test]
+async fn strangers_cannot_use_up_a_quota_that_all_callers_share() {
+    let shared = "[limits.all]\nper = 'global'\nrequests = 2\nwindow = 'day'";
+    let gateway = start(&(POLICY.replace("[identity]", "[identity]\nrequired = true") + shared)).await;
+    assert_eq!(gateway.get("/").key("junk").times(3).await, [401, 401, 429]);
+    assert_eq!(gateway.get("/").key("key-two").times(3).await, [200, 200, 429]);
+}

@@ -286,3 +286,27 @@ async fn a_run_keeps_its_place_and_is_awaited_at_shutdown_without_its_client() {
     gateway.restart().await;
     assert_eq!(order(&gateway, "a1").await.expect(200).text(), "ab");
 }
+
+#[tokio::test]
+async fn a_spent_budget_refuses_a_new_key_before_its_body_is_read() {
+    let gateway = start(
+        "[limits.budget]\nspend = '1 EUR'\nwindow = 'month'
+         [pricing]\ncurrency = 'EUR'\nroutes = { 'POST /orders' = '1' }",
+    )
+    .await;
+    order(&gateway, "a1").await.expect(200);
+    let mut connection = gateway.raw().await;
+    let head = "POST /orders HTTP/1.1\r\nHost: test\r\nX-API-Key: example-key-1\r\nContent-Length: 9\r\n";
+    connection.write(format!("{head}Idempotency-Key: a2\r\n\r\n")).await;
+    assert_contains(&connection.read_head().await, "429 Too Many Requests");
+    assert_contains(&connection.read_until("}").await, "0 EUR of the budget of 1 EUR is unspent.");
+    order(&gateway, "a1").await.expect(200).expect_header("idempotent-replayed", true);
+}
+
+#[tokio::test]
+async fn requests_that_lose_the_race_for_a_key_use_up_nothing() {
+    let gateway = start("[limits.minute]\nrequests = 1_000\nwindow = '1m'").await;
+    let statuses = order(&gateway, "a1").at_once(100).await;
+    let left = 1_000 - count(&statuses, 200) - 1;
+    gateway.get("/").key("example-key-1").await.expect_header("x-ratelimit-remaining", left);
+}

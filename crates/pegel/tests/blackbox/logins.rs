@@ -144,3 +144,27 @@ async fn a_lock_survives_a_restart_and_its_account_is_stored_as_a_hash() {
     gateway.restart().await;
     expect_lock(&login(&gateway, 2, account, "right").await, 40);
 }
+
+#[tokio::test]
+async fn a_shadow_guard_refuses_no_body_that_it_cannot_read() {
+    let gateway = Gateway::start(
+        "trusted_proxies = []
+         server.max_body = '1 kB'
+         attributes.account = { body = ['email'] }
+         limits.trial = { per = 'account', attempts = 1, window = '1m', shadow = true }
+         limits.batch = { routes = ['/batch'], requests = 9, window = '1m', cost = { '/*' = { items = 'ids' } } }",
+    )
+    .await;
+    let large = "a".repeat(2_000);
+    for (header, value, body) in [
+        ("content-type", "application/xml", "<email>ann</email>"),
+        ("content-encoding", "br", "unreadable"),
+        ("content-type", FORM, &large),
+    ] {
+        gateway.post("/login").header(header, value).body(body.to_owned()).await.expect(200);
+        assert_eq!(gateway.upstream.last().body, body);
+    }
+    let batch = |ids| gateway.post("/batch").json(&json!({ "email": ["ann"], "ids": ids }));
+    batch(json!([1, 2, 3])).await.expect(200).expect_header("x-ratelimit-remaining", 6);
+    batch(json!("1,2,3")).await.expect(400);
+}

@@ -107,3 +107,26 @@ async fn a_flood_of_refusals_does_not_flood_the_log_or_show_credentials() {
     assert!((1..600).contains(&logged), "{logged} refusals were logged");
     assert!(!gateway.log_text().contains("in-the-"), "{}", gateway.log_text());
 }
+
+#[tokio::test]
+async fn a_flooding_caller_does_not_hide_the_refusals_of_another() {
+    let gateway = Gateway::start("limits.a = { requests = 0, window = '1h' }").await;
+    assert_eq!(count(&gateway.get("/").times(1_200).await, 403), 1_200);
+    // Two callers can share a count by chance, but not one of these with the flood and the other too.
+    for source in ["127.0.0.2", "127.0.0.3"] {
+        gateway.get("/quiet").from(source).await.expect(403);
+    }
+    assert!(gateway.wait_for_log("/quiet").await["trace_id"].is_string());
+}
+
+#[tokio::test]
+async fn a_preflight_carries_no_body_and_no_credential_past_the_limits() {
+    let gateway = Gateway::start("identity.required = true").await;
+    let guess = preflight(&gateway).header("authorization", "Basic YW5uOmd1ZXNz").header("cookie", "a=b");
+    guess.clone().body("password=guess").await.expect(200);
+    guess.header("transfer-encoding", "chunked").body("password=guess").await.expect(200);
+    for seen in gateway.upstream.seen() {
+        assert_eq!((seen.header("authorization"), seen.header("cookie"), seen.body.len()), (None, None, 0));
+        assert_eq!(seen.header("origin").unwrap(), APP);
+    }
+}

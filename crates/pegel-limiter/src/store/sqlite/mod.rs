@@ -12,7 +12,6 @@ mod writer;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 pub use backup::backup;
 use counter_log::CounterLog;
@@ -25,12 +24,10 @@ use writer::{Job, Queue, Shared, Writer};
 
 use super::memory::{Changes, Counters};
 use super::{LedgerChange, random_secret};
+use crate::clock::{SLOWEST_COMMIT, in_time};
 use crate::directory::Directory;
 use crate::meters::{Binding, Meters};
 use crate::{Clock, Error, Expect, LedgerEntry, LedgerQuery, Listing, Record};
-
-/// A commit that takes longer counts as a fault, so that no further requests wait for it.
-const SLOWEST_COMMIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Archive {
     shared: Arc<Shared>,
@@ -189,7 +186,7 @@ impl Archive {
                 queue.batch.jobs.push(call);
             }
         });
-        outcome.await.unwrap_or_else(|_| Err(Error::unavailable("the disk does not keep up")))
+        in_time(outcome).await
     }
 
     fn enqueue(&self, is_urgent: bool, add: impl FnOnce(&mut Queue)) {
@@ -239,5 +236,19 @@ where
         if let Some(outcome) = commit.map(|()| result).transpose() {
             _ = reply.send(outcome.inspect(committed));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_hangs_on_the_disk_fails() {
+        let (archive, ..) = Archive::open(None, &Arc::default(), &Arc::default(), &Clock::system()).unwrap();
+        let archive = archive.unwrap();
+        let (_disk, hanging) = std::sync::mpsc::channel::<()>();
+        let outcome = archive.run(move |_| Ok(hanging.recv().is_ok()), |_| {}).await;
+        assert!(outcome.unwrap_err().to_string().contains("does not keep up"));
     }
 }

@@ -207,3 +207,14 @@ async fn a_price_table_is_converted_and_read_again_when_it_changes() {
     gateway.wait_for_log("policy reloaded").await;
     call(&gateway, "listed").await.expect(200).expect_header("x-budget-remaining", "0.4");
 }
+
+#[tokio::test]
+async fn a_callers_billing_day_does_not_refill_a_shared_budget() {
+    let policy = POLICY.replace("[limits.budget]", "[limits.budget]\nper = 'global'");
+    let keys = format!("id,key,billing_day\nk1,{KEY},5\n");
+    let gateway = setup(&policy).file("keys.csv", keys).start().await;
+    call(&gateway, "plain").await.expect(200);
+    expect_remaining(&gateway, "0.6").await;
+    gateway.advance("1d");
+    assert_eq!(remaining(&gateway).await, "0.6".parse().unwrap());
+}

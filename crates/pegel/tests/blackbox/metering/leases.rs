@@ -57,3 +57,20 @@ async fn a_hold_is_settled_in_the_month_that_it_was_taken_from() {
     running.await.unwrap().expect(200);
     assert_eq!(remaining(&gateway).await.to_string(), "0.6");
 }
+
+#[tokio::test]
+async fn unlimited_slots_do_not_pile_up_the_names_that_a_client_makes_up() {
+    let policy = |slots| {
+        format!(
+            "attributes.agent = {{ header = 'X-Agent' }}
+             limits.agents = {{ slots = {slots}, holder = 'agent', idle = '1h' }}"
+        )
+    };
+    let gateway = Gateway::start(&policy("'unlimited'")).await;
+    for agent in 0..3 {
+        gateway.get("/").header("x-agent", agent).await.expect(200);
+    }
+    gateway.reload(&policy("1")).await;
+    gateway.get("/").header("x-agent", "a").await.expect(200);
+    gateway.get("/").header("x-agent", "b").await.expect(429);
+}

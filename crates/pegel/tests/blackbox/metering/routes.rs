@@ -107,3 +107,27 @@ async fn bytes_are_counted_chunked_and_decoded() {
     }
     assert_eq!(gateway.upstream.count(), 3);
 }
+
+#[tokio::test]
+async fn a_reported_cost_reaches_no_caller_who_has_no_budget() {
+    let policy = POLICY.replace("[limits.budget]", "[limits.budget]\nunless = { key = 'k1' }");
+    let gateway = setup(&format!("{policy}{ROUTES}[idempotency]")).start().await;
+    let reply = Reply::ok().header("pegel-cost", "0.1");
+    gateway.upstream.on("/", reply.chunk("working").trailer("pegel-cost", "0.2"));
+    let plain = gateway.post("/agents/run").key(KEY).header("te", "trailers");
+    let keyed = plain.clone().header("idempotency-key", "a1");
+    for call in [plain, keyed.clone(), keyed] {
+        let answer = call.await;
+        answer.expect(200).expect_no_header("pegel-cost").expect_no_header("x-budget-remaining");
+        assert_eq!((answer.text().as_str(), answer.trailers.len()), ("working", 0));
+    }
+}
+
+#[tokio::test]
+async fn a_budget_that_refunds_5xx_refunds_pegels_own_502() {
+    let policy = POLICY.replace("[limits.budget]", "[limits.budget]\nrefund = ['5xx']");
+    let gateway = setup(&format!("{policy}{ROUTES}")).start().await;
+    gateway.upstream.on("/images", Reply::ok().hang_up());
+    gateway.post("/images/new").key(KEY).await.expect(502).expect_header("x-budget-remaining", 1);
+    assert_eq!(remaining(&gateway).await, "1".parse().unwrap());
+}
