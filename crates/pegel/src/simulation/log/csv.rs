@@ -67,15 +67,15 @@ impl Header {
         output: &mut Output<'_, '_, impl FnMut(&Call<'_>) -> io::Result<()>>,
     ) -> anyhow::Result<()> {
         let mut above = Vec::new();
-        source.by_ref().take(self.offset).read_to_end(&mut above)?;
+        WithLineFeeds::new(source.by_ref().take(self.offset)).read_to_end(&mut above)?;
         let lines_above = memchr::memchr_iter(b'\n', &above).count() as u64;
-        let (mut rows, mut record) = (reader(source, self.delimiter), ByteRecord::new());
-        let mut is_crlf = false;
+        let mut rows = reader(WithLineFeeds::new(source).chain(&b"\n"[..]), self.delimiter);
+        let mut record = ByteRecord::new();
         while rows.read_byte_record(&mut record)? {
-            let start = record.position().map_or(1, csv::Position::line);
-            // The reader takes the LF of a CRLF with the next record.
-            is_crlf |= start == 1 && record != self.titles;
-            let line = lines_above + start + u64::from(is_crlf);
+            // A record's own position lies before any empty lines, so its first line is found from its end.
+            let length = 1 + memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
+            let earliest = record.position().map_or(1, csv::Position::line);
+            let line = lines_above + rows.position().line().saturating_sub(length).max(earliest);
             if self.has_swallowed_rows(&record) {
                 bail!("line {line} opens a quote that is never closed");
             }
@@ -101,5 +101,39 @@ impl Header {
             row.put(slots, text(cell)?.into());
         }
         Ok(())
+    }
+}
+
+/// Turns CRLF and CR into LF, which alone the CSV reader counts as lines.
+struct WithLineFeeds<R> {
+    source: R,
+    follows_return: bool,
+}
+
+impl<R> WithLineFeeds<R> {
+    fn new(source: R) -> Self {
+        Self { source, follows_return: false }
+    }
+}
+
+impl<R: Read> Read for WithLineFeeds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let read = self.source.read(buffer)?;
+            if read == 0 || (!self.follows_return && memchr::memchr(b'\r', &buffer[..read]).is_none()) {
+                return Ok(read);
+            }
+            let mut kept = 0;
+            for index in 0..read {
+                let byte = buffer[index];
+                let is_second_half =
+                    std::mem::replace(&mut self.follows_return, byte == b'\r') && byte == b'\n';
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!is_second_half);
+            }
+            if kept > 0 {
+                return Ok(kept);
+            }
+        }
     }
 }

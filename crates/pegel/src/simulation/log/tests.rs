@@ -83,6 +83,14 @@ fn csv_as_a_spreadsheet_saves_it() {
 }
 
 #[test]
+fn a_skipped_row_is_named_by_its_own_line() {
+    for ending in ["\n", "\r\n", "\r"] {
+        let lines = read("Export\ntime,user\n\nsoon,a\n\n\nlater,b".replace('\n', ending));
+        assert!(lines[0].starts_with("4: ") && lines[1].starts_with("7: "), "{lines:?}");
+    }
+}
+
+#[test]
 fn a_named_column_replaces_the_known_names() {
     let lines = read_with(&[("key", "user"), ("time", "at")], "time,at,user\nx,1803982200,u1\n").unwrap();
     assert_eq!(lines, ["2027-03-02T10:10:00Z GET / key=u1"]);
@@ -147,9 +155,7 @@ fn fuzz_a_table_means_the_same_however_it_is_saved() {
         let windows = format!("\u{feff}{}", log.replace('\n', "\r\n"));
         let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         for saved in [windows.as_bytes(), &wide] {
-            // A quoted value keeps its line ends, and a message escapes them.
-            let lines = read(saved).into_iter().map(|line| line.replace('\r', "").replace("\\r\\n", "\\n"));
-            assert_eq!(lines.collect::<Vec<_>>(), plain);
+            assert_eq!(read(saved), plain);
         }
         true
     });
