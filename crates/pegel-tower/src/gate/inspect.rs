@@ -5,12 +5,12 @@ use http::header::{CONTENT_ENCODING, UPGRADE};
 use http::request::Parts;
 use http_body::Body;
 use pegel_core::limit::Limit;
-use pegel_core::model::{Endpoint, ModelRequest, count_characters, count_items};
 use pegel_core::{Attribute, Money, Needs, Refusal, Request};
 use pegel_limiter::{Admission, Ticket};
 
 use super::Gate;
 use super::course::Course;
+use super::measure::{endpoint, measure};
 use crate::body::BufferedBody;
 use crate::metering::{Quote, explain_budget};
 use crate::{BoxError, RequestBody};
@@ -109,64 +109,17 @@ impl Gate {
         if reads {
             whole = Some(self.buffers.read(&head.headers, std::mem::take(body)).await?);
         }
-        let model = self.measure(head, whole.as_ref(), request, needs).or_else(|refusal| {
+        let mut model = measure(&self.limiter, head, whole.as_ref(), request, needs).await;
+        if model.is_err() {
             let enforced = enforced(request);
-            if enforced == *needs {
-                Err(refusal)
-            } else {
-                self.measure(head, whole.as_ref(), request, &enforced)
+            if enforced != *needs {
+                model = measure(&self.limiter, head, whole.as_ref(), request, &enforced).await;
             }
-        })?;
+        }
         // Java's client offers `h2c` on every request, and no gateway passes that offer on.
         let is_upgrade = head.headers.get_all(UPGRADE).iter().any(|protocol| protocol != "h2c");
-        Ok((whole, Quote::new(self.policy(), request, model, is_upgrade)?))
+        Ok((whole, Quote::new(self.policy(), request, model?, is_upgrade)?))
     }
-
-    /// Tells `request` what the limits need of its body.
-    fn measure(
-        &self,
-        head: &Parts,
-        body: Option<&BufferedBody>,
-        request: &mut Request<'_>,
-        needs: &Needs<'_>,
-    ) -> Result<Option<ModelRequest>, Refusal> {
-        let endpoint = endpoint(request, needs)?;
-        let Some(body) = body else { return Ok(None) };
-        let decoded = &body.decoded[..];
-        request.bytes = body.raw.len().max(decoded.len()) as u64;
-        let attributes = &self.policy().attributes;
-        attributes.from_body(
-            &needs.attributes,
-            &head.headers,
-            head.uri.query(),
-            decoded,
-            &mut request.attributes,
-        )?;
-        for field in &needs.items {
-            request.items.push(((*field).into(), count_items(decoded, field)?));
-        }
-        let model = endpoint.map(|endpoint| ModelRequest::inspect(endpoint, decoded)).transpose()?;
-        request
-            .attributes
-            .extend(model.as_ref().and_then(|model| Some((Attribute::Model, model.model.clone()?))));
-        if needs.characters {
-            // Where only the length matters, what is not plainly a call to a model counts with all its text.
-            let in_prompt = |model: &ModelRequest| model.model.is_some().then_some(model.characters);
-            let characters = match &model {
-                Some(model) => in_prompt(model),
-                None => Endpoint::plainly(&request.target)
-                    .and_then(|endpoint| in_prompt(&ModelRequest::inspect(endpoint, decoded).ok()?)),
-            };
-            request.characters = characters.unwrap_or_else(|| count_characters(decoded));
-        }
-        Ok(model)
-    }
-}
-
-/// The model endpoint that the request calls, if a limit cares.
-fn endpoint<'r>(request: &Request<'r>, needs: &Needs<'_>) -> Result<Option<Endpoint<'r>>, Refusal> {
-    let needs_model = needs.tokens || needs.spend || needs.attributes.contains(&&Attribute::Model);
-    if needs_model { Endpoint::of(&request.target) } else { Ok(None) }
 }
 
 fn must_read(head: &Parts, body: &impl Body, request: &Request<'_>, needs: &Needs<'_>) -> bool {

@@ -5,6 +5,7 @@ mod answer;
 mod course;
 mod inspect;
 mod keyed;
+mod measure;
 mod observer;
 mod question;
 mod refusal_log;
