@@ -121,6 +121,23 @@ def test_calls_that_cannot_be_decided_fail(start: Start) -> None:
     )
 
 
+def test_a_client_certificate_is_asked_for(tmp_path: Path) -> None:
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out cert.pem"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run(f"{request} {extensions}".split(), cwd=tmp_path, check=True, capture_output=True)
+    certificate, key = (tmp_path / "cert.pem").read_bytes(), (tmp_path / "key.pem").read_bytes()
+    tls = 'decide.tls = { certificate = "cert.pem", key = "key.pem", client_ca = "cert.pem" }'
+    with deciding(tmp_path, tls) as address:
+
+        def call(*own: bytes) -> RateLimitResponse:
+            credentials = grpc.ssl_channel_credentials(certificate, *own)
+            with grpc.secure_channel(address, credentials, [("grpc.enable_http_proxy", 0)]) as channel:
+                return ask(channel, descriptor(user="ada"))
+
+        assert call(key, certificate).overall_code == OK
+        assert failure(call)[0] == grpc.StatusCode.UNAVAILABLE
+
+
 def test_a_policy_that_it_cannot_enforce_is_refused_by_name(start: Start) -> None:
     channel = start("limits.open.concurrent = 1")
     assert "the limit `open`" in failure(lambda: ask(channel, descriptor(user="ada")))[1]

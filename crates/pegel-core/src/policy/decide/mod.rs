@@ -118,6 +118,13 @@ impl Policy {
                     .help("the gateway and the tower layer enforce everything");
             }
         }
+        for attribute in self.decide.descriptors.attributes() {
+            if self.identity.verified.iter().chain(self.attributes.all()).any(|other| *other == attribute) {
+                let message =
+                    format!("named descriptors set the attribute `{attribute}`, which is defined already");
+                context.problem(&["decide", "descriptors"], message).blame_key();
+            }
+        }
         self.decide.descriptors.check_use(&self.limits, context);
     }
 }

@@ -66,6 +66,7 @@ fn mistakes_in_descriptors_are_reported() {
     let table = "[decide.descriptors.shop]\nusers = 'user'\n";
     assert!(fault(&format!("{table}again = 'user='")).contains("`users` has the same entries"));
     assert!(fault(&format!("{table}none = []")).contains("one or more entries"));
+    assert!(fault(&format!("identity.attributes = ['entries']\n{table}")).contains("defined already"));
     let limit = "[limits.a]\nrequests = 1\nwindow = '1m'\nwhen = { descriptor = 'user' }";
     assert!(fault(&format!("{table}{limit}")).contains("did you mean `users`?"));
 }

@@ -53,6 +53,10 @@ impl Hold {
         Ok(Some(Box::new(hold)))
     }
 
+    pub(super) fn has_money(&self) -> bool {
+        self.spend > Money(0)
+    }
+
     /// `None` if the outcome says nothing of usage.
     pub(super) fn settlement(&self, outcome: &Outcome, pricing: &Pricing) -> Option<Settlement> {
         if outcome.usage.is_none() && outcome.spend.is_none() {

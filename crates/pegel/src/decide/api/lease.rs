@@ -39,7 +39,10 @@ pub(super) fn length(seconds: Option<u64>, default: Span) -> Result<Span, String
     }
 }
 
-/// Turns a ticket into a lease, and gives its id. If that fails, its places and holds are given back.
+/// Turns a ticket into a lease, and gives its id.
+///
+/// If the store fails, a request that holds money is given up. Any other goes on without an id, as it would in the
+/// gateway, and what it holds expires.
 pub(super) async fn keep(
     limiter: &Limiter,
     ticket: Ticket,
@@ -55,6 +58,7 @@ pub(super) async fn keep(
     let id = format!("{:032x}", u128::from_le_bytes(bits));
     match lease.write(limiter, &id, Expect::Absent).await {
         Ok(_) => Ok(Some(id)),
+        Err(_) if !lease.hold.as_ref().is_some_and(|hold| hold.has_money()) => Ok(None),
         Err(error) => {
             limiter.resume(lease.receipt).settle(Settlement::nothing());
             Err(error)
