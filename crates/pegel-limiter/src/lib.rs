@@ -24,6 +24,9 @@
 //! # }
 //! ```
 
+// The stores share their plumbing, and a build without SQLite leaves some of it unused.
+#![cfg_attr(not(feature = "sqlite"), allow(dead_code))]
+
 mod clock;
 mod directory;
 mod error;
