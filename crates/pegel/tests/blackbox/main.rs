@@ -2,12 +2,12 @@
 
 #![allow(clippy::panic, clippy::unwrap_used)]
 
-#[allow(dead_code, unused_imports)]
 mod harness;
 
 mod address;
 mod admin;
 mod admission;
+mod client;
 mod commands;
 mod contract_buckets;
 mod contract_layers;
