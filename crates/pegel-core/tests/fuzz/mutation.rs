@@ -1,7 +1,7 @@
 //! Makes inputs from samples, and runs a check on each.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 
@@ -28,10 +28,8 @@ pub fn bytes(samples: &[impl AsRef<[u8]>], mut check: impl FnMut(&[u8], &mut Rng
         for _ in 0..INPUTS_PER_SEED {
             let input = mutated(&samples, &mut random);
             let outcome = catch_unwind(AssertUnwindSafe(|| check(&input, &mut random)));
-            accepted += usize::from(outcome.unwrap_or_else(|panic| {
-                eprintln!("PEGEL_SEEDS={seed}..{} fails on: {}", seed + 1, input.escape_ascii());
-                resume_unwind(panic)
-            }));
+            assert!(outcome.is_ok(), "PEGEL_SEEDS={seed}..{} fails on: {}", seed + 1, input.escape_ascii());
+            accepted += usize::from(matches!(outcome, Ok(true)));
             tried += 1;
         }
     }

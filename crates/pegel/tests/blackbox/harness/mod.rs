@@ -23,7 +23,7 @@ mod upstream;
 
 use std::time::Duration;
 
-pub use client::{Answer, Call, Connection, OpenAnswer, count};
+pub use client::{Answer, Call, count};
 pub use gateway::Gateway;
 pub use raw::Raw;
 pub use serde_json::{Value, json};

@@ -116,7 +116,6 @@ impl Upstream {
             method: head.method.to_string(),
             path: head.uri.to_string(),
             headers: head.headers,
-            trailers: body.trailers().cloned().unwrap_or_default(),
             body: body.to_bytes(),
         };
         let (script, running) = {
@@ -136,7 +135,6 @@ pub struct Seen {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub trailers: HeaderMap,
 }
 
 impl Seen {
