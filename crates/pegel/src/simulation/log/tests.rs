@@ -1,3 +1,4 @@
+#[allow(clippy::print_stderr, reason = "a failing input is printed with its seed")]
 #[path = "../../../../pegel-core/tests/fuzz/mutation.rs"]
 mod mutation;
 
