@@ -43,9 +43,8 @@ spec:
           ports:
             - { name: http, containerPort: 8080 }
             - { name: admin, containerPort: 8081 }
-          # Not /readyz: a store outage fails it on all pods at once, while they can still serve most requests.
           readinessProbe:
-            httpGet: { path: /healthz, port: admin }
+            httpGet: { path: /readyz, port: admin }
           livenessProbe:
             httpGet: { path: /healthz, port: admin }
           lifecycle:

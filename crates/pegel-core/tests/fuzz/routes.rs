@@ -78,7 +78,7 @@ fn a_route_matches_its_own_path_and_the_ways_of_matching_nest() {
         let filled = route.path().split('/').map(|part| if part.starts_with('{') { "7" } else { part });
         let own = filled.collect::<Vec<_>>().join("/");
         assert!(route.may_match(&Target::new(method, &own)));
-        for path in [&own, pick(&PATHS, random)] {
+        for path in [own.as_str(), pick(&PATHS, random)] {
             let target = Target::new(method, path);
             assert!(
                 route.may_match(&target)
