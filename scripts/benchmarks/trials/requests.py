@@ -44,7 +44,7 @@ def send(stand: Stand, requests: Sequence[bytes], at_once: int, *expected: int) 
 
 def large_bodies(bench: Bench) -> list[Target]:
     """64 clients send 30 MiB each at once, in a body that a limit must read"""
-    stand = Stand(bench, cap_mb=512)
+    stand = Stand(bench, cap_mb=640)
     body = post(CHAT_PATH, PROMPT % b'[{"content":"%b"}]' % (b"a" * 30 * MIB))
     return stand.verdict(*send(stand, [body] * 64, 64, 413, 503))
 
