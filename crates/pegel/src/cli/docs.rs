@@ -17,7 +17,7 @@ pub(super) struct Arguments {
     /// The form of the page [default: html for an output that ends in .html, else markdown]
     #[arg(long, ignore_case = true)]
     format: Option<Form>,
-    /// The language [default: `docs.lang` of the policy, else en]
+    /// The language [default: `docs.language` of the policy, else en]
     #[arg(long, ignore_case = true)]
     lang: Option<Lang>,
     /// Instead of the page, give this OpenAPI file with the 429 response and the limit headers added
