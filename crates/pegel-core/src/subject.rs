@@ -90,8 +90,9 @@ impl Per {
 
     /// The names and values that make up a request's subject. Missing ones drop out, and if none is left it
     /// is the caller.
-    pub fn parts<'r>(&'r self, request: &'r Request<'_>) -> SmallVec<[(&'r Attribute, Value<'r>); 2]> {
-        let mut parts: SmallVec<_> = self.0.iter().filter_map(|attribute| part(attribute, request)).collect();
+    pub fn parts<'r>(&'r self, request: &'r Request<'_>) -> SmallVec<(&'r Attribute, Value<'r>), 2> {
+        let mut parts: SmallVec<_, _> =
+            self.0.iter().filter_map(|attribute| part(attribute, request)).collect();
         if parts.is_empty() && !self.0.is_empty() {
             parts.push(caller(request));
         }
@@ -118,7 +119,7 @@ impl Per {
         if let [part] = parts[..] {
             return hashed(part, request, secret);
         }
-        let mut bytes = SmallVec::<[u8; 64]>::new();
+        let mut bytes = SmallVec::<u8, 64>::new();
         let mut is_verified = true;
         for part in parts {
             let (subject, is_part_verified) = hashed(part, request, secret);

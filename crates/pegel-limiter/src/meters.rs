@@ -80,7 +80,7 @@ impl Meters {
         let is_current = |index: &usize| !self.0[*index].is_dropped;
         let earlier = || named(limit.renamed_from.as_ref()?);
         let index = own.filter(is_current).or_else(earlier).or(own).unwrap_or(self.0.len());
-        let mut former_names = self.0.get(index).map(|meter| meter.former_names.clone()).unwrap_or_default();
+        let mut former_names = self.0.get(index).map_or_default(|meter| meter.former_names.clone());
         if let Some(name) = limit.renamed_from.as_ref().filter(|name| !former_names.contains(name)) {
             former_names.insert(0, name.clone());
         }

@@ -222,7 +222,6 @@ impl Encoding {
 
 #[cfg(test)]
 mod tests {
-    use std::convert::Infallible;
     use std::io::Write;
 
     use flate2::Compression;
@@ -239,7 +238,7 @@ mod tests {
 
     async fn read(buffers: &BodyBuffers, encoding: &str, bytes: &[u8]) -> Result<BufferedBody, Reason> {
         let headers = HeaderMap::from_iter([(CONTENT_ENCODING, encoding.parse().unwrap())]);
-        let frames = bytes.chunks(7).map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
+        let frames = bytes.chunks(7).map(|chunk| Ok::<_, !>(Frame::data(chunk)));
         buffers.read(&headers, StreamBody::new(stream::iter(frames))).await.map_err(|refusal| refusal.reason)
     }
 
@@ -298,7 +297,7 @@ mod tests {
     async fn a_body_of_several_blocks_comes_out_whole() {
         let buffers = buffers(8 << 20, 32 << 20);
         let sent: Vec<u8> = (0..900_000_u32).flat_map(u32::to_le_bytes).collect();
-        let frames = sent.chunks(70_001).map(|chunk| Ok::<_, Infallible>(Frame::data(chunk)));
+        let frames = sent.chunks(70_001).map(|chunk| Ok::<_, !>(Frame::data(chunk)));
         let body = buffers.read(&HeaderMap::new(), StreamBody::new(stream::iter(frames))).await.unwrap();
         assert!(body.decoded == sent);
         assert!(buffers.used.load(Ordering::Relaxed) < (sent.len() + BLOCK) as u64);
@@ -306,7 +305,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stalled_body_times_out() {
-        let body = StreamBody::new(stream::pending::<Result<Frame<Bytes>, Infallible>>());
+        let body = StreamBody::new(stream::pending::<Result<Frame<Bytes>, !>>());
         let refusal = buffers(100, 100).read(&HeaderMap::new(), body).await.unwrap_err();
         assert_eq!(refusal.reason, Reason::RequestTimeout);
     }

@@ -2,7 +2,6 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::convert::Infallible;
 use std::future::{Ready, poll_fn, ready};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -51,7 +50,7 @@ async fn call<S: Service<Request<Body>>>(
     service.call(request.body(body.into()).unwrap()).await
 }
 
-async fn read(answer: Result<Response<Body>, Infallible>) -> (u16, String) {
+async fn read(answer: Result<Response<Body>, !>) -> (u16, String) {
     let (head, body) = answer.unwrap().into_parts();
     (head.status.as_u16(), String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap())
 }
@@ -158,10 +157,10 @@ struct Eager(Arc<AtomicUsize>);
 
 impl<B> Service<Request<B>> for Eager {
     type Response = Response<Body>;
-    type Error = Infallible;
-    type Future = Ready<Result<Response<Body>, Infallible>>;
+    type Error = !;
+    type Future = Ready<Result<Response<Body>, !>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), !>> {
         Poll::Ready(Ok(()))
     }
 

@@ -72,7 +72,7 @@ impl Permit {
         // reqwest carries the URL through a conversion only as an extension that its builder sets.
         let mut with_url = http::Response::builder().url(response.url().clone());
         let mut response = http::Response::<Body>::from(response);
-        response.extensions_mut().extend(with_url.extensions_mut().map(std::mem::take).unwrap_or_default());
+        response.extensions_mut().extend(with_url.extensions_mut().map_or_default(std::mem::take));
         response.map(|body| Body::wrap(PermitBody { body, permit: Some(self), is_being_read: false })).into()
     }
 }

@@ -116,7 +116,7 @@ impl Lockout {
         self.give_back(terms, mark);
         let source = self.source(terms);
         let Some(party) = terms.party.as_ref().filter(|_| !terms.is_shared) else { return };
-        let tally = source.map(|index| self.known.remove(index).tally).unwrap_or_default();
+        let tally = source.map_or_default(|index| self.known.remove(index).tally);
         if self.known.len() == MOST_KNOWN_SOURCES {
             self.known.remove(0);
         }

@@ -83,7 +83,7 @@ impl Slots {
         let id = holder_id(terms, lease.id);
         let index = self.0.iter().position(|holder| holder.id == id).unwrap_or(self.0.len());
         if index == self.0.len() {
-            let name = terms.party.as_ref().map(|party| party.name.clone()).unwrap_or_default();
+            let name = terms.party.as_ref().map_or_default(|party| party.name.clone());
             self.0.push(Holder { id, name, ..Holder::default() });
         }
         self.0[index].leases.add(lease, 1);

@@ -39,7 +39,7 @@ pub(super) enum Field {
 
 /// The fields of one object so far.
 #[derive(Default)]
-pub(super) struct Seen(smallvec::SmallVec<[&'static str; 12]>);
+pub(super) struct Seen(smallvec::SmallVec<&'static str, 12>);
 
 impl Seen {
     /// What `name` is to the API.

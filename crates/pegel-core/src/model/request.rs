@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::fmt::NumBuffer;
 use std::ops::Range;
 
 use compact_str::CompactString;
@@ -46,7 +47,7 @@ pub struct ModelRequest {
     usage_edit: Edit,
     /// How to give it an output cap that the API obeys; `None` if it has one.
     cap_edit: Option<Edit>,
-    caps: SmallVec<[(Range<usize>, u64); 2]>,
+    caps: SmallVec<(Range<usize>, u64), 2>,
 }
 
 /// Puts a value in place of `range`, inside fields that are not there yet.
@@ -135,13 +136,13 @@ impl ModelRequest {
     /// The body that was inspected, changed to ask for usage and to have no output cap above `cap`. All other
     /// bytes stay as they are. `None` if nothing needs to change.
     pub fn rewritten(&self, body: &[u8], cap: Option<u64>) -> Option<Vec<u8>> {
-        let mut digits = itoa::Buffer::new();
-        let mut edits = SmallVec::<[(Edit, &str); 2]>::new();
+        let mut digits = NumBuffer::new();
+        let mut edits = SmallVec::<(Edit, &str), 2>::new();
         if self.must_ask_for_usage() {
             edits.push((self.usage_edit.clone(), "true"));
         }
         if let Some(cap) = cap {
-            let value = digits.format(cap);
+            let value = cap.format_into(&mut digits);
             let too_high = self.caps.iter().filter(|(_, stated)| *stated > cap || *stated == 0);
             let lowered = too_high.map(|(range, _)| Edit { range: range.clone(), ..Edit::default() });
             edits.extend(lowered.chain(self.cap_edit.clone()).map(|edit| (edit, value)));
@@ -294,5 +295,5 @@ fn text(value: &str) -> Result<Cow<'_, str>, &'static str> {
 }
 
 fn whole_number(value: &str) -> Result<u64, &'static str> {
-    parse(value.strip_suffix(".0").unwrap_or(value), "a whole number, 0 or more")
+    parse(value.trim_suffix(".0"), "a whole number, 0 or more")
 }

@@ -96,7 +96,7 @@ impl Route {
 
     /// `path` has no empty segments.
     fn covers(&self, path: &str, is_same: impl Fn(&str, &str, &str) -> bool) -> bool {
-        let mut rest = path.strip_prefix('/').unwrap_or(path);
+        let mut rest = path.trim_prefix('/');
         for segment in &self.segments {
             let end = rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len());
             let part = &rest[..end];
@@ -145,7 +145,7 @@ impl FromStr for Route {
 }
 
 fn parse_segment(part: &str) -> Result<Segment, &'static str> {
-    let name = part.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    let name = part.strip_circumfix('{', '}');
     if name.is_some_and(|name| !name.contains(['{', '}', '*'])) {
         return Ok(Segment::Any);
     }

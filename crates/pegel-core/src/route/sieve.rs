@@ -39,7 +39,7 @@ impl Sieve {
     pub(crate) fn passes(&self, target: &Target<'_>) -> Vec<bool> {
         let mut passes = self.is_everywhere.clone();
         let is_unreadable = target.may_be(|reading| {
-            self.root.mark(reading.strip_prefix('/').unwrap_or(reading), &mut passes);
+            self.root.mark(reading.trim_prefix('/'), &mut passes);
             false
         });
         if is_unreadable {

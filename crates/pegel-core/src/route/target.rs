@@ -111,7 +111,7 @@ fn readings(path: &str) -> Option<Vec<String>> {
 fn is_plain(path: &str) -> bool {
     let Some(rest) = path.strip_prefix('/') else { return false };
     rest.is_empty()
-        || rest.strip_suffix('/').unwrap_or(rest).split('/').all(|segment| {
+        || rest.trim_suffix('/').split('/').all(|segment| {
             let text = decoded(&decoded(segment));
             !text.contains(['/', '\\', ';', '\0']) && !matches!(trimmed(&text), "" | "." | "..")
         })
@@ -133,7 +133,7 @@ fn without_parameters(path: &str) -> String {
 /// As in RFC 3986 §5.2.4, where `..` also removes an empty segment.
 fn with_dots_resolved(path: &str) -> String {
     let mut kept = Vec::new();
-    for segment in path.strip_prefix('/').unwrap_or(path).split('/') {
+    for segment in path.trim_prefix('/').split('/') {
         match segment {
             "." => {}
             ".." => drop(kept.pop()),

@@ -175,7 +175,7 @@ impl Style {
     pub fn code(&self, decision: &Decision<'_>) -> Option<String> {
         let mut text = Text::new();
         Values { style: self, decision, main: None, trace_id: None }.write_code(&mut text)?;
-        Some(String::from_utf8_lossy(&text).into_owned())
+        Some(String::from_utf8_lossy_owned(text))
     }
 
     fn wording(&self, reason: Reason) -> &Wording {

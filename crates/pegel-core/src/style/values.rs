@@ -1,6 +1,7 @@
 //! The values of placeholders, drawn from a decision.
 
 use std::cmp::Reverse;
+use std::fmt::NumBuffer;
 use std::io::Write;
 
 use ulid::Ulid;
@@ -223,7 +224,7 @@ fn append(piece: &str, text: &mut Text) {
 
 #[inline]
 fn number(number: u64, text: &mut Text) {
-    append(itoa::Buffer::new().format(number), text);
+    append(number.format_into(&mut NumBuffer::new()), text);
 }
 
 #[inline]

@@ -23,7 +23,7 @@ impl Login {
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_bytes(content_type).ok()?)]);
         let mut values = Vec::new();
         self.0.attributes.from_body(&[&self.1], &headers, Some(query), body, &mut values).ok()?;
-        Some(values.pop().map(|(_, value)| value.into()).unwrap_or_default())
+        Some(values.pop().map_or_default(|(_, value)| value.into()))
     }
 
     /// Whatever a backend finds must be the account that Pegel counts.

@@ -198,7 +198,7 @@ pub async fn spend_is_never_orphaned_silently(place: Place) {
     drop(rig.hold("a", "0.5").await);
     let renamed = BUDGET.replace("budget", "wallet");
     for policy in ["", &renamed, &format!("{BUDGET}\nper = 'household'")] {
-        assert!(matches!(rig.reload(policy).await, Err(Error::OrphanedSpend { .. })), "{policy}");
+        std::assert_matches!(rig.reload(policy).await, Err(Error::OrphanedSpend { .. }), "{policy}");
     }
     for _ in 0..2 {
         rig.reload(&format!("{renamed}\nrenamed_from = 'budget'")).await.unwrap();

@@ -116,7 +116,7 @@ async fn a_file_that_is_not_whole_is_refused_and_left_alone() {
         drop(use_every_kind(&rig).await);
         let Rig { limiter, place, .. } = rig;
         let open = async || Limiter::open(place.policy(EVERY_KIND), Time::start().clock()).await.unwrap_err();
-        assert!(matches!(open().await, Error::InUse(_)));
+        std::assert_matches!(open().await, Error::InUse(_));
         drop(limiter);
         damage(&place.path());
         let before = std::fs::read(place.path()).unwrap();

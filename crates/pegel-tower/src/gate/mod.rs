@@ -58,9 +58,9 @@ impl Gate {
         }
         Ok(Self {
             identifier: Identifier::new(&limiter, earlier.map(|earlier| &earlier.identifier))?,
-            refusal_log: earlier.map(|earlier| Arc::clone(&earlier.refusal_log)).unwrap_or_default(),
-            metering: earlier.map(|earlier| earlier.metering.clone()).unwrap_or_default(),
-            runs: earlier.map(|earlier| earlier.runs.clone()).unwrap_or_default(),
+            refusal_log: earlier.map_or_default(|earlier| Arc::clone(&earlier.refusal_log)),
+            metering: earlier.map_or_default(|earlier| earlier.metering.clone()),
+            runs: earlier.map_or_default(|earlier| earlier.runs.clone()),
             observer: earlier.and_then(|earlier| earlier.observer.clone()),
             informs_handlers: false,
             buffers,

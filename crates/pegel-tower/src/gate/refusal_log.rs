@@ -102,7 +102,7 @@ impl RefusalLog {
 #[inline]
 fn caller_hash(limiter: &Limiter, request: &Request<'_>) -> [u64; 2] {
     let caller = request.caller();
-    request.value(caller).map(|value| limiter.secret().subject(caller, value)).unwrap_or_default().0
+    request.value(caller).map_or_default(|value| limiter.secret().subject(caller, value)).0
 }
 
 fn short_path<'r>(request: &Request<'r>) -> &'r str {

@@ -178,6 +178,6 @@ impl Body for Relay {
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.length.map(SizeHint::with_exact).unwrap_or_default()
+        self.length.map_or_default(SizeHint::with_exact)
     }
 }

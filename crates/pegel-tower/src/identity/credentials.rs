@@ -53,7 +53,7 @@ impl<'h> Credential<'h> {
     }
 }
 
-pub(super) struct Credentials<'h>(SmallVec<[Credential<'h>; 2]>);
+pub(super) struct Credentials<'h>(SmallVec<Credential<'h>, 2>);
 
 impl<'h> Credentials<'h> {
     pub(super) fn of(
@@ -78,7 +78,7 @@ impl<'h> Credentials<'h> {
             let Some(equals) = memchr::memchr(b'=', pair) else { continue };
             let (name, value) = (pair[..equals].trim_ascii(), pair[equals + 1..].trim_ascii());
             for (_, carrier) in cookies.iter().filter(|(own, _)| own.as_bytes() == name) {
-                let unquoted = value.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+                let unquoted = value.strip_circumfix(b"\"", b"\"");
                 found.add(
                     *carrier,
                     unquoted.filter(|_| *carrier == Carrier::SessionCookie).unwrap_or(value),

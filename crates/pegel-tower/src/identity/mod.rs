@@ -236,7 +236,7 @@ impl Identifier {
         ip: IpAddr,
     ) -> Result<Option<Arc<Verified>>, Refusal> {
         let now = self.limiter.now();
-        let mut unknown = SmallVec::<[&Credential<'_>; 2]>::new();
+        let mut unknown = SmallVec::<&Credential<'_>, 2>::new();
         for credential in credentials.iter() {
             let mut found = match &self.sessions {
                 Some(sessions) if credential.may_be_token() => sessions.verify(credential, now).await?,

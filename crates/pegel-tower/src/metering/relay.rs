@@ -204,7 +204,7 @@ impl<R: Body> Body for MeteredBody<R> {
 
     fn size_hint(&self) -> SizeHint {
         let unchanged = self.running.as_ref().filter(|(tab, _)| !tab.meter.hides_usage_chunk());
-        unchanged.map(|(_, body)| body.size_hint()).unwrap_or_default()
+        unchanged.map_or_default(|(_, body)| body.size_hint())
     }
 }
 

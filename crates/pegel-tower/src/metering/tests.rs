@@ -1,6 +1,5 @@
 //! The endings that depend on time, on a paused clock.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -27,7 +26,7 @@ async fn charge_for_leaving(prompt: &str, events: &[(u64, &'static str)]) -> u64
     let request = http::Request::post("/v1/chat/completions").body(Full::new(Bytes::from(body))).unwrap();
     let frames = stream::iter(events.to_vec()).then(async |(pause_ms, data)| {
         tokio::time::sleep(Duration::from_millis(pause_ms)).await;
-        Ok::<_, Infallible>(Frame::data(Bytes::from(format!("data: {data}\n\n"))))
+        Ok::<_, !>(Frame::data(Bytes::from(format!("data: {data}\n\n"))))
     });
     let answer = http::Response::builder().header("content-type", "text/event-stream");
     let answer = answer.body(StreamBody::new(frames.boxed())).unwrap();

@@ -34,7 +34,7 @@ impl Doors {
             tls: policy.decide.tls.as_ref().map(tls::acceptor).transpose().context("`decide.tls`")?,
             guard: Guard::new(&policy.decide),
             why_closed: Door::ALL.map(|door| policy.why_closed(door)),
-            was_called: earlier.map(|earlier| Arc::clone(&earlier.was_called)).unwrap_or_default(),
+            was_called: earlier.map_or_default(|earlier| Arc::clone(&earlier.was_called)),
         };
         for door in Door::ALL.into_iter().filter(|&door| policy.decide.wants(door)) {
             let is_in_use = earlier.is_some_and(|earlier| earlier.is_open(door))

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 /// Attributes with their values, sorted by what a credential could carry and what a client chooses.
 #[derive(Clone, Default)]
 pub(super) struct Stated<'a> {
-    verified: SmallVec<[(&'a Attribute, &'a str); 2]>,
+    verified: SmallVec<(&'a Attribute, &'a str), 2>,
     chosen: Vec<(&'a Attribute, &'a str)>,
 }
 

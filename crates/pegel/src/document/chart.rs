@@ -37,7 +37,7 @@ impl Chart {
                 100.0 - lower,
             )
         });
-        let label = |bar: Option<&Bar>| bar.map(|bar| escaped(&bar.label)).unwrap_or_default();
+        let label = |bar: Option<&Bar>| bar.map_or_default(|bar| escaped(&bar.label));
         let (class, legend) = if has_admitted {
             ("tall", "<span class=\"admitted\">admitted</span><span class=\"refused\">refused</span>")
         } else {

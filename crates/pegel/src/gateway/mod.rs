@@ -56,7 +56,7 @@ impl Gateway {
 
         let (node, threads) = Node::start(policy, clock).await?;
         let live = node.live();
-        let relaying = Some(live.policy().server.listen).filter(|_| !live.policy().upstreams.is_empty());
+        let relaying = (!live.policy().upstreams.is_empty()).then_some(live.policy().server.listen);
         let listener = relaying.map(|address| Listener::bind("gateway", address)).transpose()?;
         let deciding =
             live.policy().decide.listen.map(|address| Listener::bind("decide", address)).transpose()?;

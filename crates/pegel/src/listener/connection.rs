@@ -1,6 +1,5 @@
 //! One client connection, from its handshake to its close.
 
-use std::convert::Infallible;
 use std::future::Future;
 use std::net::IpAddr;
 use std::pin::{Pin, pin};
@@ -132,7 +131,7 @@ async fn serve_http2<H: Handler>(stream: Stream<Seat>, session: &Arc<Session<H>>
 fn respond<H: Handler>(
     session: Arc<Session<H>>,
     request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<Sending<H::Body>>, Infallible>> + Send + use<H> {
+) -> impl Future<Output = Result<Response<Sending<H::Body>>, !>> + Send + use<H> {
     let live = session.worker.live();
     let running = Running::new(&session.activity);
     let request = ClientBody::wrap(request, &running, live.policy().server.body_timeout);

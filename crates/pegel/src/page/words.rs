@@ -119,7 +119,7 @@ impl Words {
             Unit::Characters => self.counted(amount, ["character", "characters", "Zeichen", "Zeichen"]),
             unit @ (Unit::Spend(_) | Unit::Bytes) => self.amount(limit.allowance, unit),
         };
-        let per = limit.rule.window().map(|window| format!(" {}", self.per(window))).unwrap_or_default();
+        let per = limit.rule.window().map_or_default(|window| format!(" {}", self.per(window)));
         let sliding =
             if matches!(limit.rule, Rule::Sliding(_)) { self.pick(", sliding", ", gleitend") } else { "" };
         format!("{what}{per}{sliding}{}", self.burst(limit.allowance))

@@ -57,7 +57,7 @@ fn is_private(name: &str) -> bool {
 }
 
 fn remove_where(headers: &mut HeaderMap, mut is_unwanted: impl FnMut(&str) -> bool) {
-    let unwanted: SmallVec<[HeaderName; 4]> =
+    let unwanted: SmallVec<HeaderName, 4> =
         headers.keys().filter(|name| is_unwanted(name.as_str())).cloned().collect();
     for name in &unwanted {
         headers.remove(name);
@@ -157,7 +157,7 @@ fn keep_only_trailers(headers: &mut HeaderMap) {
 /// Makes one line of a header's lines and `last`.
 fn join_lines(headers: &mut HeaderMap, name: &HeaderName, separator: &[u8], last: Option<&HeaderValue>) {
     let lines = headers.get_all(name).into_iter().chain(last);
-    let lines: SmallVec<[&[u8]; 4]> = lines.map(HeaderValue::as_bytes).collect();
+    let lines: SmallVec<&[u8], 4> = lines.map(HeaderValue::as_bytes).collect();
     if (lines.len() > 1 || last.is_some())
         && let Ok(joined) = lines.join(separator).try_into()
     {

@@ -121,7 +121,7 @@ impl Stage {
         let mut admission = at_once(self.limiter().admit(request));
         explain_budget(&mut admission.decision, quote.as_deref());
         let (usage, reported) =
-            call.work.as_deref().map(|work| (work.usage(), work.spend.map(Money))).unwrap_or_default();
+            call.work.as_deref().map_or_default(|work| (work.usage(), work.spend.map(Money)));
         let spend = quote.map_or(reported.unwrap_or_default(), |quote| quote.cost(&usage, reported));
         let has_failed = call.status.is_some_and(|status| status >= 400);
         (

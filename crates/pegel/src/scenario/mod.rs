@@ -103,10 +103,9 @@ impl Expectation {
         let response = outcome.response();
         let refuser = outcome.decision.refuser().map(|check| &check.limit.name);
         if response.status() != self.status || (self.limit.is_some() && self.limit.as_ref() != refuser) {
-            let from =
-                |limit: Option<&String>| limit.map(|name| format!(" from `{name}`")).unwrap_or_default();
+            let from = |limit: Option<&String>| limit.map_or_default(|name| format!(" from `{name}`"));
             let message = outcome.stage.policy().response.message(outcome.decision);
-            let message = message.map(|text| format!(" ({text})")).unwrap_or_default();
+            let message = message.map_or_default(|text| format!(" ({text})"));
             let got = format!("{}{}{message}", response.status().as_u16(), from(refuser));
             return Err(format!("expected {}{}, got {got}", self.status, from(self.limit.as_ref())));
         }

@@ -60,7 +60,7 @@ pub(super) struct CallerTally {
 pub(super) struct Trouble {
     pub(super) refusals: Refusals,
     /// Limits by their index, shadow limits included, each with its refusals.
-    pub(super) by_limit: SmallVec<[(usize, u64); 2]>,
+    pub(super) by_limit: SmallVec<(usize, u64), 2>,
 }
 
 pub(super) struct Timeline {

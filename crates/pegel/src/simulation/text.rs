@@ -54,7 +54,7 @@ impl Report {
 
     fn times(&self, refusals: &RefusalReport) -> [String; 2] {
         [refusals.first_refusal, refusals.last_refusal]
-            .map(|time| time.map(|time| self.time(time)).unwrap_or_default())
+            .map(|time| time.map_or_default(|time| self.time(time)))
     }
 
     fn chart(&self, caption: String, counts: impl Iterator<Item = (u64, u64)>) -> Chart {
@@ -155,7 +155,7 @@ impl Report {
         document.heading("Suggested amounts");
         document.paragraph("The least amount that leaves this share of a limit's callers untouched.");
         let rows = suggestions.iter().map(|one| {
-            let names = [code(&one.limit), one.plan.as_ref().map(code).unwrap_or_default(), code(one.field)];
+            let names = [code(&one.limit), one.plan.as_ref().map_or_default(code), code(one.field)];
             let amounts = [&one.current, &one.p99, &one.p99_9, &one.all].map(String::clone);
             names.into_iter().chain([number(one.callers)]).chain(amounts).collect()
         });

@@ -30,7 +30,7 @@ pub(super) fn read(
     };
     let (essence, parameters) = split_parameters(content_type);
     check_charsets(reading, parameters.clone())?;
-    let text = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii();
+    let text = body.trim_prefix(b"\xef\xbb\xbf").trim_ascii();
     match essence.to_ascii_lowercase().as_str() {
         essence if essence.ends_with("/json") || essence.ends_with("+json") => json::read(reading, text),
         "multipart/form-data" => multipart::read(reading, parameters, body),
@@ -57,7 +57,7 @@ pub(super) fn split_parameters(value: &str) -> (&str, impl Iterator<Item = (&str
     let first = parts.next().unwrap_or_default();
     let parameters = parts.filter(|part| !part.is_empty()).map(|part| {
         let (name, value) = part.split_once('=').unwrap_or((part, ""));
-        (name.trim(), value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value))
+        (name.trim(), value.strip_circumfix('"', '"').unwrap_or(value))
     });
     (first, parameters)
 }

@@ -53,7 +53,7 @@ struct Part<'b> {
 impl<'b> Part<'b> {
     /// `bytes` is all that stands between two delimiters.
     fn parse(bytes: &'b [u8]) -> Option<Self> {
-        let bytes = bytes.strip_prefix(b"\r\n")?.strip_suffix(b"\r\n")?;
+        let bytes = bytes.strip_circumfix(b"\r\n", b"\r\n")?;
         let head_end = memmem::find(bytes, b"\r\n\r\n")?;
         let (mut name, mut content_type, mut is_encoded) = (None, None, false);
         for line in str::from_utf8(&bytes[..head_end]).ok()?.split("\r\n") {

@@ -26,7 +26,7 @@ pub(super) enum Place {
 pub(super) struct Reading<'s> {
     source: &'s Source,
     value: Option<CompactString>,
-    places: SmallVec<[Place; 2]>,
+    places: SmallVec<Place, 2>,
 }
 
 impl<'s> Reading<'s> {

@@ -126,6 +126,6 @@ impl Node {
 fn fits(pattern: &str, value: &str) -> bool {
     let mut parts = pattern.split('*');
     let (first, last) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
-    let middle = value.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    let middle = value.strip_circumfix(first, last);
     middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }

@@ -107,7 +107,7 @@ fn find_header(text: &str) -> Result<(u64, u8, StringRecord), Fault> {
 /// A cell's text without the padding that typing and pasting leave. After a space, quotes are still there.
 fn cell(text: &str) -> &str {
     let text = text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'));
-    text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text)
+    text.strip_circumfix('"', '"').unwrap_or(text)
 }
 
 /// Values that look alike must count alike, whichever keyboard or system wrote them.
@@ -233,7 +233,7 @@ impl Keys<'_> {
             }),
             Attribute::BillingDay => {
                 // Spreadsheets and data frames write 7 as 07 or 7.0.
-                let day = text.strip_suffix(".0").unwrap_or(text).trim_start_matches(['0', '+']);
+                let day = text.trim_suffix(".0").trim_start_matches(['0', '+']);
                 match day.parse::<u8>() {
                     Ok(1..=31) => Ok(day),
                     _ => Err(format!("the billing day {} is not a number from 1 to 31", quoted(text)).into()),

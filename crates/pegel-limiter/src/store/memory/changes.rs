@@ -27,7 +27,7 @@ impl Changes {
     }
 
     pub(super) fn push<'c>(&mut self, subject: Subject, cells: impl IntoIterator<Item = &'c Cell>) {
-        let cells: SmallVec<[_; 4]> =
+        let cells: SmallVec<_, 4> =
             cells.into_iter().map(|cell| (cell.meter, cell.expires_s, &cell.counter)).collect();
         if cells.is_empty() {
             return;

@@ -100,8 +100,8 @@ impl Locked<'_, '_> {
 impl Counters {
     /// Shards are locked in ascending order, so two calls cannot wait for each other.
     #[inline]
-    fn lock(&self, subjects: impl Iterator<Item = Subject>) -> SmallVec<[(usize, MutexGuard<'_, Shard>); 4]> {
-        let mut numbers = SmallVec::<[u8; 16]>::new();
+    fn lock(&self, subjects: impl Iterator<Item = Subject>) -> SmallVec<(usize, MutexGuard<'_, Shard>), 4> {
+        let mut numbers = SmallVec::<u8, 16>::new();
         for number in subjects.map(|subject| shard_of(subject) as u8) {
             if let Err(place) = numbers.binary_search(&number) {
                 numbers.insert(place, number);
@@ -380,7 +380,7 @@ impl Counters {
 fn first_counter(shard: &mut Shard, meter: MeterId, check: &Check<'_>) -> Counter {
     let may_have_shared = shard.has_overflow && !check.terms.is_verified;
     let shared = may_have_shared.then(|| shard.cell(overflow_of(check.terms.subject), meter)).flatten();
-    let mut counter = shared.map(|cell| cell.counter.clone()).unwrap_or_default();
+    let mut counter = shared.map_or_default(|cell| cell.counter.clone());
     counter.drop_process_leases();
     counter
 }

@@ -29,7 +29,7 @@ struct Page {
 pub(super) struct Record {
     pub(super) subject: Subject,
     /// In the order of their meters.
-    pub(super) cells: SmallVec<[Cell; 3]>,
+    pub(super) cells: SmallVec<Cell, 3>,
 }
 
 pub(super) struct Cell {
@@ -138,7 +138,7 @@ impl Shard {
                 self.cursor = 0;
             }
             let record = self.record(self.cursor);
-            record.cells.retain(&mut keep);
+            record.cells.retain_mut(&mut keep);
             if record.cells.is_empty() {
                 self.remove(self.cursor);
             } else {

@@ -59,19 +59,19 @@ impl Shared {
         let is_too_large = decision.checks.iter().any(|check| !check.has_counter() && check.refuses());
         let mode = Mode { is_refused: call.mode.is_refused || is_too_large, ..call.mode };
         let counted = decision.checks.iter().filter(|check| check.has_counter());
-        let mut partitions: SmallVec<[usize; 4]> =
+        let mut partitions: SmallVec<usize, 4> =
             counted.map(|check| self.partition_of(check.terms.subject)).collect();
         partitions.extend(call.entry.map(|entry| self.partition_at(entry.id)));
         partitions.sort_unstable();
         partitions.dedup();
-        let (asked, bells): (SmallVec<[_; 2]>, SmallVec<[_; 2]>) =
+        let (asked, bells): (SmallVec<_, 2>, SmallVec<_, 2>) =
             partitions.iter().map(|&partition| self.ask(partition, call, mode, decision)).unzip();
         if bells.iter().any(Option::is_some) {
             // The other requests that this thread has ready join the batch.
             tokio::task::yield_now().await;
         }
         drop(bells);
-        let (mut taken, mut fault) = (SmallVec::<[_; 1]>::new(), None);
+        let (mut taken, mut fault) = (SmallVec::<_, 1>::new(), None);
         for (&partition, answer) in partitions.iter().zip(asked) {
             let mut answer = answer.await.map_err(Error::unavailable)?;
             self.apply(partition, &answer, decision);

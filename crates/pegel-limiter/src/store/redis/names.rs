@@ -35,11 +35,11 @@ impl Names {
         format!("{}{name}", self.0)
     }
 
-    pub(super) fn subject(&self, subject: Subject) -> smallvec::SmallVec<[u8; 112]> {
+    pub(super) fn subject(&self, subject: Subject) -> smallvec::SmallVec<u8, 112> {
         let mut digits = [0; 32];
         _ = hex::encode_to_slice(subject.0.map(u64::to_be_bytes).as_flattened(), &mut digits);
-        let mut key = smallvec::SmallVec::from_slice(self.0.as_bytes());
-        key.extend_from_slice(&digits);
+        let mut key = smallvec::SmallVec::from(self.0.as_bytes());
+        key.extend_from_slice_copy(&digits);
         key
     }
 

@@ -54,7 +54,7 @@ pub(super) struct Command {
 pub(super) struct Ruling {
     pub(super) now: Timestamp,
     /// One for each charge that was asked about.
-    pub(super) outcomes: SmallVec<[Outcome; 3]>,
+    pub(super) outcomes: SmallVec<Outcome, 3>,
     /// The request was charged as an admitted one.
     pub(super) admits: bool,
 }

@@ -18,7 +18,7 @@ use crate::store::{Call, Completion, Mode};
 const GENERATION_BYTES: usize = 16 << 20;
 const LEASE_TIME: Span = Span::from_seconds(15);
 
-type Stored = SmallVec<[u8; 64]>;
+type Stored = SmallVec<u8, 64>;
 
 /// The keys of the subjects that were used most recently, as the store last showed them.
 pub(super) struct Seen {
@@ -41,7 +41,7 @@ impl Seen {
     pub(super) fn note(&mut self, subject: Subject, stored: &[u8]) {
         let size =
             |stored: &Stored| 2 * size_of::<Stored>() + if stored.spilled() { stored.len() } else { 0 };
-        let stored = Stored::from_slice(stored);
+        let stored = Stored::from(stored);
         self.bytes += size(&stored);
         self.bytes -= self.newer.insert(subject, stored).as_ref().map_or(0, size);
         if self.bytes > self.most_bytes {
@@ -138,7 +138,7 @@ fn write_back_later(backlog: &mut Backlog, charges: &Charges, ruling: &Ruling) {
     }
     let holds = charges.only(|rule| matches!(rule, Rule::Tokens(_) | Rule::Spend(_)));
     if holds.is_some() || charges.entry.is_some() {
-        let list = holds.as_ref().map(|holds| holds.list.clone()).unwrap_or_default();
+        let list = holds.as_ref().map_or_default(|holds| holds.list.clone());
         backlog.push(Operation::Force(Charges { list, ..charges.clone() }));
     }
     holds.into_iter().for_each(|holds| backlog.hold(holds, true));

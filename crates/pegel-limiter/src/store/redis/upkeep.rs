@@ -29,7 +29,7 @@ fn repeat<F: Future<Output = ()> + Send>(
 ) {
     let shared = Arc::clone(shared);
     tokio::spawn(async move {
-        for round in 0.. {
+        for round in 0..=u64::MAX {
             tokio::time::sleep(TICK).await;
             chore(Arc::clone(&shared), round).await;
         }

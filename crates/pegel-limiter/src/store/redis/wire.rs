@@ -66,7 +66,7 @@ pub(super) struct Batch {
 }
 
 /// The subjects of one step, each with whether it may need its overflow counter.
-type Subjects = SmallVec<[(Subject, bool); 4]>;
+type Subjects = SmallVec<(Subject, bool), 4>;
 
 /// The parts of a body that come before its checks.
 #[derive(Default)]
@@ -203,14 +203,14 @@ fn write_operation(out: &mut Vec<u8>, operation: &Operation, context: Context<'_
         mark: 0,
         ending: (0, 0),
     });
-    let lines: SmallVec<_> = lines.collect();
+    let lines: SmallVec<_, _> = lines.collect();
     // Without its lease, the body of most requests is the same.
     if lines.iter().any(|line: &Line<'_>| line.limit.rule.takes_lease()) {
         head.lease = charges.lease;
     }
     head.most_subjects = charges.binding.policy.store.max_subjects.div_ceil(context.partitions);
-    let entry = charges.entry.as_deref().map(entry).unwrap_or_default();
-    let times: SmallVec<[_; 2]> = [charges.now].iter().chain(times).copied().collect();
+    let entry = charges.entry.as_deref().map_or_default(entry);
+    let times: SmallVec<_, 2> = [charges.now].iter().chain(times).copied().collect();
     write_body(out, &Head { entry: &entry, ..head }, lines, &times)
 }
 
@@ -267,7 +267,7 @@ pub(super) fn edit(limit: &Limit, meter: MeterId, edit: Edit, now: Timestamp, is
 fn write_body(
     out: &mut Vec<u8>,
     head: &Head<'_>,
-    lines: SmallVec<[Line<'_>; 4]>,
+    lines: SmallVec<Line<'_>, 4>,
     times: &[Timestamp],
 ) -> Subjects {
     let mut subjects = Subjects::new();
@@ -277,7 +277,7 @@ fn write_body(
             subjects.len() - 1
         })
     });
-    let ordinals: SmallVec<[usize; 4]> = ordinals.collect();
+    let ordinals: SmallVec<usize, 4> = ordinals.collect();
     start_body(out, head.operation, head.time);
     out.push(head.flags);
     out.extend(head.lease.id.to_le_bytes());

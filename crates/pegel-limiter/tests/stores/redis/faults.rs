@@ -165,8 +165,7 @@ async fn lossy_relay(server: &Server, losses: Arc<AtomicU64>) -> String {
                 let answering = async {
                     let mut buffer = vec![0; 1 << 16];
                     while let Ok(length @ 1..) = replies.read(&mut buffer).await {
-                        let loses =
-                            || losses.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
+                        let loses = || losses.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok();
                         if (buffer.starts_with(b"*2\r\n") && loses())
                             || back.write_all(&buffer[..length]).await.is_err()
                         {

@@ -148,7 +148,7 @@ impl Applied {
     }
 
     fn row(&self) -> Vec<String> {
-        let window = self.window.as_ref().map(|window| format!(" / {window}")).unwrap_or_default();
+        let window = self.window.as_ref().map_or_default(|window| format!(" / {window}"));
         let burst = self.burst.filter(|burst| *burst != UNLIMITED).map(|burst| format!(", burst {burst}"));
         let amount = format!("{}{window}{}", self.amount, burst.unwrap_or_default());
         let remaining = self.remaining.as_deref().unwrap_or("");

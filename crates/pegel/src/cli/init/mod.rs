@@ -125,7 +125,7 @@ impl fmt::Display for Written<'_> {
         for file in &self.files {
             writeln!(formatter, "Wrote {}", file.display())?;
         }
-        let config = self.named.map(|file| format!(" --config {file:?}")).unwrap_or_default();
+        let config = self.named.map_or_default(|file| format!(" --config {file:?}"));
         writeln!(formatter, "\nKeep {} out of version control: it holds the keys.", KeysFile::NAME)?;
         writeln!(
             formatter,

@@ -24,7 +24,7 @@ pub(super) struct Description<'a> {
     method: Option<&'a str>,
     path: Option<&'a str>,
     /// The attributes that the descriptor itself gives.
-    own: SmallVec<[&'a Attribute; 2]>,
+    own: SmallVec<&'a Attribute, 2>,
 }
 
 impl<'a> Entries<'a> {

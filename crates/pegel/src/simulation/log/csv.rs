@@ -26,7 +26,7 @@ fn reader<R: Read>(source: R, delimiter: u8) -> csv::Reader<R> {
 /// A cell's text without the padding that typing and pasting leave. After a space, quotes are still there.
 fn text(cell: &[u8]) -> Result<&str, Fault> {
     let text = utf8(cell)?.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}'));
-    Ok(text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text))
+    Ok(text.strip_circumfix('"', '"').unwrap_or(text))
 }
 
 impl Header {

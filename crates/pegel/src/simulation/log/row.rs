@@ -21,7 +21,7 @@ const DURATIONS: [(Field, u64); 4] = [
 
 #[derive(Default)]
 pub(super) struct Row<'l> {
-    values: SmallVec<[(Slot, Text<'l>); 8]>,
+    values: SmallVec<(Slot, Text<'l>), 8>,
     /// The field that a `duration` without a unit stands for, where the log's writer is known.
     pub(super) plain_duration: Option<Field>,
     /// The time is that of the request's end.
@@ -106,7 +106,7 @@ impl<'p> RowReader<'p> {
         'p: 'r,
     {
         let (mut values, mut ranks) = (Values([None; FIELDS]), [u8::MAX; FIELDS]);
-        let mut attributes = SmallVec::<[(usize, u8, &str); 8]>::new();
+        let mut attributes = SmallVec::<(usize, u8, &str), 8>::new();
         let mut offer = |number: usize, rank: u8, value: &'r str| match ranks.get_mut(number) {
             Some(best) if rank < *best => (*best, values.0[number]) = (rank, Some(value)),
             Some(_) => {}
@@ -184,7 +184,7 @@ fn duration_us(values: &Values<'_>, plain: Option<Field>) -> Result<Option<u64>,
 
 fn work(values: &Values<'_>, policy: &Policy) -> Result<Work, Fault> {
     let spend = values.get(Field::Spend).map(|text| {
-        let amount = text.strip_suffix(policy.pricing.currency().unwrap_or("")).unwrap_or(text);
+        let amount = text.trim_suffix(policy.pricing.currency().unwrap_or(""));
         number::decimal(amount.trim_end()).and_then(|amount| format!("{amount:.9}").parse::<Money>())
     });
     Ok(Work {

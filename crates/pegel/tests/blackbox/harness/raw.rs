@@ -31,7 +31,7 @@ impl Raw {
                 Err(error) => panic!("{error} before {mark:?}, after: {}", String::from_utf8_lossy(&read)),
             }
         }
-        String::from_utf8_lossy(&read).into_owned()
+        String::from_utf8_lossy_owned(read)
     }
 
     /// Reads the head of a request or an answer.
@@ -43,6 +43,6 @@ impl Raw {
     pub async fn read_to_end(&mut self) -> String {
         let mut read = Vec::new();
         _ = in_time("the connection to close", self.0.read_to_end(&mut read)).await;
-        String::from_utf8_lossy(&read).into_owned()
+        String::from_utf8_lossy_owned(read)
     }
 }

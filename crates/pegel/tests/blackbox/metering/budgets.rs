@@ -73,7 +73,7 @@ async fn the_hold_covers_all_that_the_upstream_could_read() {
         json!({"model": "cached", "max_tokens": 1, "previous_response_id": "r"}),
     ] {
         let refusal = chat(&gateway, &body).await;
-        assert!(matches!(refusal.status, 403 | 429), "{body}: {refusal:?}");
+        std::assert_matches!(refusal.status, 403 | 429, "{body}: {refusal:?}");
         refusal.expect_text("budget");
     }
     assert_eq!(gateway.upstream.count(), 0);
@@ -143,7 +143,7 @@ async fn the_store_keeps_no_prompt() {
     gateway.upstream.on(CHAT, Reply::ok().json(&usage(1)));
     chat(&gateway, &json!({"model": "plain", "messages": [{"content": "top-secret"}]})).await.expect(200);
     gateway.stop().await;
-    let stored = String::from_utf8_lossy(&std::fs::read(gateway.path("pegel.db")).unwrap()).into_owned();
+    let stored = String::from_utf8_lossy_owned(std::fs::read(gateway.path("pegel.db")).unwrap());
     assert!(stored.contains("plain") && !stored.contains("top-secret"));
     assert!(!gateway.log_text().contains("top-secret"));
 }
