@@ -4,7 +4,9 @@ import json
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PEGEL = REPOSITORY / "target/debug/pegel"
@@ -20,7 +22,15 @@ def deciding(folder: Path, policy: str) -> Iterator[str]:
     env = {"PEGEL_DECIDE_LISTEN": "127.0.0.1:0", "PEGEL_ADMIN_LISTEN": "127.0.0.1:0"}
     with subprocess.Popen(command, cwd=folder, env=env, stderr=subprocess.PIPE) as process:
         try:
-            events = map(json.loads, process.stderr)
-            yield next(event["address"] for event in events if event.get("listener") == "decide")
+            listeners = (event for event in map(json.loads, process.stderr) if "listener" in event)
+            addresses = {event["listener"]: event["address"] for event in islice(listeners, 2)}
+            (folder / "admin").write_text(addresses["admin"])
+            yield addresses["decide"]
         finally:
             process.kill()
+
+
+def operate(folder: Path, *arguments: str) -> Any:
+    """The JSON of a command against the service that runs in `folder`."""
+    env = {"PEGEL_ADMIN_LISTEN": (folder / "admin").read_text()}
+    return json.loads(subprocess.check_output([PEGEL, *arguments, "--json"], cwd=folder, env=env))

@@ -14,7 +14,7 @@ from envoy.service.ratelimit.v3.rls_pb2_grpc import RateLimitServiceStub
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from decide_listener import PATIENCE, PEGEL, REPOSITORY, deciding
+from decide_listener import PATIENCE, PEGEL, REPOSITORY, deciding, operate
 
 OK, OVER = RateLimitResponse.OK, RateLimitResponse.OVER_LIMIT
 SERVICE = "envoy.service.ratelimit.v3.RateLimitService"
@@ -106,6 +106,18 @@ def test_an_imported_configuration_matches_as_the_original_does(start: Start) ->
     assert codes(*messages) == [OK, OK, OVER, OK]
     answer = ask(channel, messages[3], descriptor(unknown="x"), visitor)
     assert standing(answer) == [(OK, "marketing", 1), (OK, "", 0), (OVER, "shop-remote_address", 0)]
+
+
+def test_an_operator_finds_and_resets_a_named_descriptor(start: Start, tmp_path: Path) -> None:
+    command = [PEGEL, "import", "envoy", REPOSITORY / "examples/envoy/ratelimit.yaml"]
+    channel = start(subprocess.check_output(command, text=True))
+    other, message = descriptor(file="reports/a"), descriptor(message_type="marketing", to_number="1,2")
+    assert [ask(channel, message, domain="shop").overall_code for _ in range(2)] == [OK, OK]
+    assert ask(channel, other, message, domain="shop").overall_code == OVER
+    subject = operate(tmp_path, "refusals")[0]["subject"]
+    assert subject == r"entries:marketing,1\,2"
+    operate(tmp_path, "reset", subject, "--limit", "marketing")
+    assert ask(channel, message, domain="shop").overall_code == OK
 
 
 def test_calls_that_cannot_be_decided_fail(start: Start) -> None:

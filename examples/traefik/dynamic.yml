@@ -15,8 +15,8 @@ http:
         address: http://127.0.0.1:8082/v1/forward-auth
         trustForwardHeader: false
         maxResponseBodySize: 65536
-        # These replace any that the client sent.
-        authResponseHeadersRegex: ^Pegel-
+        # These replace any that the client sent. Some servers read Pegel_User as Pegel-User.
+        authResponseHeadersRegex: ^Pegel[-_]
 
   services:
     app:

@@ -41,6 +41,8 @@ pub struct Request<'a> {
     pub items: Vec<(CompactString, u64)>,
     /// The body is still unread, so limits that select or count by its attributes are left out.
     pub is_body_pending: bool,
+    /// It was taken for a CORS preflight.
+    pub is_preflight: bool,
 }
 
 /// The value of an attribute.
@@ -68,6 +70,7 @@ impl<'a> Request<'a> {
             characters: 0,
             items: Vec::new(),
             is_body_pending: false,
+            is_preflight: false,
         }
     }
 

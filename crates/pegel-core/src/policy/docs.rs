@@ -39,6 +39,13 @@ impl Docs {
     /// How often one address may read its usage in a minute.
     pub const READS_A_MINUTE: u64 = 120;
 
+    /// Whether the gateway answers such a request by itself.
+    #[inline]
+    pub fn serves(&self, method: &str, path: &str) -> bool {
+        [&self.page, &self.usage].into_iter().flatten().any(|own| own == path)
+            && matches!(method, "GET" | "HEAD" | "OPTIONS")
+    }
+
     pub(super) fn compile(self, context: &mut Context<'_>) -> Self {
         for (field, path) in [("page", &self.page), ("usage", &self.usage)] {
             let is_plain = |path: &String| {

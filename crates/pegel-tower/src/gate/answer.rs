@@ -20,6 +20,8 @@ pub struct Exchange<'a> {
     origin: Option<&'a HeaderValue>,
     /// The decision.
     pub decision: Decision<'a>,
+    /// The requests that were decided together, where there are several.
+    pub parts: &'a [Request<'a>],
     status: Option<StatusCode>,
     trace_id: Option<Ulid>,
     /// Whether Pegel's own answer must be in gRPC's terms.
@@ -35,7 +37,7 @@ impl<'a> Exchange<'a> {
         decision: Decision<'a>,
         origin: Option<&'a HeaderValue>,
     ) -> Self {
-        Self { gate, request, origin, decision, status: None, trace_id: None, is_grpc: false }
+        Self { gate, request, origin, decision, parts: &[], status: None, trace_id: None, is_grpc: false }
     }
 
     /// The answer to a refused request.
@@ -135,10 +137,11 @@ impl Drop for Exchange<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(observer) = &self.gate.observer {
-            let Self { request, decision, status, trace_id, .. } = self;
+            let Self { request, decision, parts, status, trace_id, .. } = self;
             observer.observe(&Event {
                 limiter: &self.gate.limiter,
                 request,
+                parts,
                 decision,
                 status: *status,
                 trace_id: *trace_id,

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use pegel_core::style::Ulid;
-use pegel_core::{Decision, Request};
+use pegel_core::{Check, Decision, Request};
 use pegel_limiter::Limiter;
 
 /// Learns of every request, for metrics and logs. It runs on the request's thread and must not block.
@@ -18,10 +18,22 @@ pub struct Event<'a> {
     pub limiter: &'a Limiter,
     /// What the limits knew of it.
     pub request: &'a Request<'a>,
+    /// The requests that were decided together, where there are several.
+    pub parts: &'a [Request<'a>],
     /// The decision. For an exempt request it has no checks.
     pub decision: &'a Decision<'a>,
     /// The answer's status, unless the client left before it or the answer is not Pegel's to see.
     pub status: Option<StatusCode>,
     /// The id of an answer of Pegel's own.
     pub trace_id: Option<Ulid>,
+}
+
+impl<'a> Event<'a> {
+    /// The request whose counter a check is about.
+    pub fn request_of(&self, check: &Check<'_>) -> &'a Request<'a> {
+        let is_it = |part: &&Request<'_>| {
+            check.limit.per.subject(part, self.limiter.secret()).0 == check.terms.subject
+        };
+        self.parts.iter().find(is_it).unwrap_or(self.request)
+    }
 }

@@ -43,6 +43,7 @@ impl Gate {
             return (Caller::anonymous(), Passage::Exempt);
         }
         if is_preflight(request.target.method(), headers) && headers.contains_key(ORIGIN) {
+            request.is_preflight = true;
             return (Caller::anonymous(), Passage::Preflight);
         }
         let caller = match stated {

@@ -22,6 +22,8 @@ pub(super) struct Found {
     pub(super) key: Option<Key>,
     /// No attribute was given, which stands for the counters that all share.
     is_everyone: bool,
+    /// A user whom this node has not seen, and whose other attributes it cannot know.
+    is_unseen: bool,
 }
 
 /// One of a caller's counters.
@@ -51,6 +53,7 @@ impl Caller {
     /// A key brings its attributes, and a user those that this node saw last. What is given outranks them.
     pub(super) async fn find(&self, call: &Call) -> Result<Found, Problem> {
         let (policy, mut profile, mut key) = (call.policy(), Profile::default(), None);
+        let mut is_unseen = false;
         if let Some(id) = self.0.get("key") {
             key = keys::find(call, id).await?;
             // Another source may vouch for keys that Pegel does not hold.
@@ -65,12 +68,13 @@ impl Caller {
                 (None, None) => return Err(keys::missing(id)),
             };
         } else if let Some(user) = self.0.get("user") {
-            profile.identity = call.history().identity(&format!("user:{user}")).cloned().unwrap_or_default();
+            let seen = call.history().identity(&format!("user:{user}")).cloned();
+            (is_unseen, profile.identity) = (seen.is_none(), seen.unwrap_or_default());
         }
         for (name, text) in &self.0 {
             profile = with(profile, policy, name, text)?;
         }
-        Ok(Found { profile, key, is_everyone: self.0.is_empty() })
+        Ok(Found { profile, key, is_everyone: self.0.is_empty(), is_unseen })
     }
 }
 
@@ -84,6 +88,8 @@ fn with(mut profile: Profile, policy: &Policy, name: &str, text: &str) -> Result
         profile.ip = Some(ip.map_err(|_| Problem::invalid(format!("{text:?} is not an IP address")))?);
     } else if policy.identity.verified.contains(&attribute) {
         profile.identity = profile.identity.with(name, text);
+    } else if policy.decide.descriptors.attributes().any(|own| own == attribute) {
+        profile.chosen = profile.chosen.with(name, text);
     } else if chosen().any(|own| *own == attribute) {
         let value = policy.attributes.value_of(&attribute, text);
         let value = value.map_err(|refusal| Problem::invalid(refusal.message.unwrap_or_default()))?;
@@ -139,12 +145,13 @@ impl Found {
         Ok(Place { limit, subject, name: subject_name(&call.limiter, limit, &request) })
     }
 
-    /// A verified attribute that is missing drops out, as for a request. Any other must be given.
+    /// A verified attribute that is missing drops out, as for a request. Any other must be given, and so must
+    /// those of an unseen user.
     fn has_counter_on(&self, policy: &Policy, limit: &Limit) -> bool {
         let request = self.profile.request();
         let is_settled = |attribute: &Attribute| {
             *attribute == Attribute::Caller
-                || policy.identity.verified.contains(attribute)
+                || (policy.identity.verified.contains(attribute) && !self.is_unseen)
                 || request.value(attribute).is_some()
         };
         limit.per.attributes().iter().all(is_settled)

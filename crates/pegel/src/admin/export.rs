@@ -230,9 +230,11 @@ fn write_csv(Row { day, caller, user, model, currency, sums }: &Row, text: &mut 
     ));
 }
 
-/// A spreadsheet would run a cell that starts like a formula.
+/// A spreadsheet would run a cell that starts like a formula, and round a long number or drop its leading zeros.
 fn as_text(name: &str) -> Cow<'_, str> {
     let is_formula =
         name.trim_start().starts_with(['=', '+', '-', '@']) || name.starts_with(char::is_control);
-    if is_formula { format!("'{name}").into() } else { name.into() }
+    let is_lossy_number =
+        name.parse::<f64>().is_ok_and(|number| name.len() > 15 || number.to_string() != name);
+    if is_formula || is_lossy_number { format!("'{name}").into() } else { name.into() }
 }

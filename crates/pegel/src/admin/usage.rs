@@ -1,9 +1,10 @@
 //! Where a caller stands on every limit.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use pegel_core::limit::{Limit, Rule, UNLIMITED};
-use pegel_core::{Attribute, Check, Reason, Timestamp};
+use pegel_core::{Attribute, Check, Reason, Span, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +50,7 @@ pub(crate) struct Standing {
     pub(crate) held: String,
     pub(crate) remaining: String,
     pub(crate) percent: f64,
-    /// Even the smallest request does not fit.
+    /// Even the smallest request does not fit, or the last one that this node refused still does not.
     pub(crate) is_exhausted: bool,
     pub(crate) is_shadow: bool,
     /// When an exhausted limit admits a request again, if it ever does.
@@ -70,7 +71,11 @@ pub(super) async fn show(call: Call, caller: Caller) -> Result<Usage, Problem> {
             |own: &Standing| own.subject != "global" && refused.subject.as_ref() == Some(&own.subject);
         (refused.caller == name && name != "anonymous") || limits.iter().any(is_own)
     };
-    let refusals = call.history().refusals().filter(is_theirs).take(SHOWN_REFUSALS).cloned().collect();
+    let mut refusals: Vec<Refused> = call.history().refusals().filter(is_theirs).cloned().collect();
+    // A shadow limit's flood must not hide a real refusal.
+    refusals.sort_by_key(|refused| refused.is_shadow);
+    refusals.truncate(SHOWN_REFUSALS);
+    refusals.sort_by_key(|refused| Reverse(refused.time));
     let attributes =
         found.profile.identity.iter().map(|(name, value)| (name.to_string(), value.into())).collect();
     Ok(Usage { time: Time(call.limiter.now()), attributes, key: found.key, limits, refusals })
@@ -112,26 +117,42 @@ impl Standing {
             if terms.capacity == 0 { 100.0 } else { standing.used as f64 * 100.0 / terms.capacity as f64 };
         let has_reset =
             limit.rule.schedule().is_some() || (limit.rule.window().is_some() && standing.used > 0);
+        let subject = subject_name(&call.limiter, limit, &profile.request());
+        let ready_at =
+            if check.is_over { Some(standing.ready_at) } else { refused_until(call, check, &subject) };
         Self {
             limit: limit.name.clone(),
             unit: limit.unit.field().into(),
             window: limit.rule.window().map(|window| window.to_string()),
             routes: limit.routes.iter().map(ToString::to_string).collect(),
-            subject: subject_name(&call.limiter, limit, &profile.request()),
+            subject,
             amount: limit.unit.format(terms.amount),
             capacity: limit.unit.format(terms.capacity),
             used: limit.unit.format(standing.used),
             held: limit.unit.format(standing.held),
             remaining: limit.unit.format(if is_unlimited { UNLIMITED } else { check.remaining() }),
             percent: (percent * 10.0).floor() / 10.0,
-            is_exhausted: check.is_over,
+            is_exhausted: ready_at.is_some(),
             is_shadow: limit.is_shadow,
-            ready_at: (check.is_over && standing.ready_at != Timestamp::NEVER)
-                .then_some(Time(standing.ready_at)),
+            ready_at: ready_at.filter(|time| *time != Timestamp::NEVER).map(Time),
             resets_at: has_reset.then_some(Time(standing.resets_at)),
             plan: plan.filter(sets_amount).map(str::to_owned),
             r#override: None,
             burn_down: None,
         }
     }
+}
+
+/// A budget is never spent to the last unit. It refuses once what is left is less than the caller's requests hold.
+fn refused_until(call: &Call, check: &Check<'_>, subject: &str) -> Option<Timestamp> {
+    if check.remaining() == check.terms.capacity {
+        return None;
+    }
+    let mut history = call.history();
+    let last = history.refusals().find(|refused| {
+        refused.limit.as_ref() == Some(&check.limit.name) && refused.subject.as_deref() == Some(subject)
+    })?;
+    // `Retry-After` is rounded up, and may pass the reset.
+    let until = (last.time.0 + Span::from_seconds(last.retry_after?)).min(check.standing.resets_at);
+    (last.cost > check.remaining() && until > call.limiter.now()).then_some(until)
 }

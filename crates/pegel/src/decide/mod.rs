@@ -41,7 +41,10 @@ impl Handler for Decider {
     #[inline]
     async fn handle(&self, request: Request<ClientBody>, client: &Client, live: &Arc<Live>) -> Reply {
         // All but the commonest call are boxed, since every request pays for the size of this future.
-        if pegel_tower::grpc::is_call(request.version(), request.headers()) {
+        // A proxy passes on its client's `Content-Type`, and would read the 200 of a gRPC failure as admission.
+        if pegel_tower::grpc::is_call(request.version(), request.headers())
+            && !request.uri().path().starts_with("/v1/")
+        {
             return Box::pin(envoy::serve(request, client.ip, live)).await;
         }
         route(request, client, live).await.unwrap_or_else(Fault::into_problem).map(ResponseBody::whole)

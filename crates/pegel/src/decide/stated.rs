@@ -6,6 +6,9 @@ use pegel_tower::Gate;
 use pegel_tower::identity::Caller;
 use smallvec::SmallVec;
 
+/// The path of work that states none. Limits read it as `/`, but an exempt home page does not spare it.
+pub(super) const NO_PATH: &str = "";
+
 /// Attributes with their values, sorted by what a credential could carry and what a client chooses.
 #[derive(Clone, Default)]
 pub(super) struct Stated<'a> {

@@ -27,9 +27,9 @@ pub(super) enum OwnPath {
 impl OwnPath {
     #[inline]
     pub(super) fn of<B>(request: &http::Request<B>, docs: &Docs) -> Option<Self> {
-        let is_at = |path: &Option<String>| path.as_ref().is_some_and(|path| path == request.uri().path());
-        let own = if is_at(&docs.page) { Self::Page } else { is_at(&docs.usage).then_some(Self::Usage)? };
-        matches!(*request.method(), Method::GET | Method::HEAD | Method::OPTIONS).then_some(own)
+        let path = request.uri().path();
+        docs.serves(request.method().as_str(), path)
+            .then(|| if docs.page.as_deref() == Some(path) { Self::Page } else { Self::Usage })
     }
 
     pub(super) async fn answer(self, head: Parts, peer: IpAddr, live: &Live) -> Response<Bytes> {

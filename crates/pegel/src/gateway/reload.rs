@@ -32,24 +32,41 @@ async fn reload(node: &Node, source: Arc<Source>, watched: Arc<Watched>) -> anyh
         policy.upstreams.is_empty() == node.live().policy().upstreams.is_empty(),
         "adding the first upstream or removing the last needs a restart"
     );
-    keep_fixed_settings(node.live().policy(), &mut policy);
+    keep_fixed_settings(node.live().policy(), &mut policy)?;
     check_access_log(&policy)?;
     node.apply(policy).await
 }
 
 /// Sockets, threads and the store are set up once.
-fn keep_fixed_settings(old: &Policy, new: &mut Policy) {
+fn keep_fixed_settings(old: &Policy, new: &mut Policy) -> anyhow::Result<()> {
     keep("server.listen", &old.server.listen, &mut new.server.listen);
     keep("server.workers", &old.server.workers, &mut new.server.workers);
     keep("decide.listen", &old.decide.listen, &mut new.decide.listen);
     keep("admin.listen", &old.admin.listen, &mut new.admin.listen);
     keep("admin.token_file", &old.admin.token_file, &mut new.admin.token_file);
     keep("store.url", &old.store.url, &mut new.store.url);
+    // The new guards must suit the address that stays.
+    new.decide.check_exposure().map_err(anyhow::Error::msg)
 }
 
 fn keep<T: PartialEq + Clone>(setting: &str, old: &T, new: &mut T) {
     if old != new {
         tracing::warn!(setting, "this change takes effect only after a restart");
         new.clone_from(old);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_that_stays_open_keeps_a_guard() {
+        let old = "decide = { listen = '0.0.0.0:8082', allow = '10.0.0.0/8' }".parse().unwrap();
+        for new in ["", "decide.listen = '127.0.0.1:8082'"] {
+            let error = keep_fixed_settings(&old, &mut new.parse().unwrap()).unwrap_err();
+            assert!(error.to_string().contains("needs a `token`"), "{error}");
+        }
+        keep_fixed_settings(&old, &mut "decide.allow = '10.1.0.0/16'".parse().unwrap()).unwrap();
     }
 }

@@ -39,6 +39,8 @@ struct Line<'e> {
     attributes: Attributes<'e>,
     refused_by: Option<&'e str>,
     trace_id: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    preflight: bool,
 }
 
 struct Attributes<'e>(&'e Event<'e>);
@@ -63,7 +65,7 @@ impl Batch {
             self.dropped_lines += 1;
             return;
         }
-        let Event { limiter, request, decision, status, trace_id } = event;
+        let Event { limiter, request, decision, status, trace_id, .. } = event;
         let line = Line {
             time: Time(decision.now),
             method: request.target.method(),
@@ -74,6 +76,7 @@ impl Batch {
             attributes: Attributes(event),
             refused_by: decision.refuser().map(|check| &*check.limit.name),
             trace_id: trace_id.map(|id| id.to_string()),
+            preflight: request.is_preflight,
         };
         // Neither a vector nor any of these fields can fail.
         _ = serde_json::to_writer(&mut self.text, &line);

@@ -167,6 +167,7 @@ impl Step {
         self.counts.add(&seen.counts);
         seen.callers
             .iter()
+            .filter(|(_, caller)| caller.admitted + caller.refused > 0)
             .for_each(|(name, caller)| self.add_caller(name, (caller.admitted, caller.refused)));
         if self.callers.len() > 4 * CALLERS_PER_STEP {
             self.keep_busiest();

@@ -2,7 +2,7 @@
 
 use hashbrown::HashMap;
 use pegel_core::limit::Rule;
-use pegel_core::{Check, Identity, Reason, Span, Subject};
+use pegel_core::{Check, Identity, Reason, Request, Span, Subject};
 use pegel_tower::Event;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -87,6 +87,9 @@ pub(crate) struct Refused {
     pub(crate) limit: Option<String>,
     /// Whose counter was full.
     pub(crate) subject: Option<String>,
+    /// What the request would have counted for there.
+    #[serde(skip)]
+    pub(crate) cost: u64,
     /// The limit only reports, so the request went on.
     pub(crate) is_shadow: bool,
     /// The seconds that the caller was told to wait.
@@ -109,7 +112,11 @@ impl Tally {
             }
         }
         for check in &event.decision.checks {
-            let is_near = |percent| check.standing.used >= check.terms.capacity / 100 * u64::from(percent);
+            // Tokens may be settled far above their hold.
+            let is_near = |percent| {
+                matches!(check.limit.rule, Rule::Tokens(_))
+                    || check.standing.used >= check.terms.capacity / 100 * u64::from(percent)
+            };
             if matches!(check.limit.rule, Rule::Spend(_))
                 || policy.webhooks.lowest_threshold(check.limit).is_some_and(is_near)
             {
@@ -149,6 +156,8 @@ impl Seen {
             return;
         }
         *kept += 1;
+        // Support looks up exactly these callers, and a sample could miss them.
+        self.caller(request);
         let cut = |text: &str| text[..text.floor_char_boundary(LONGEST_PATH)].to_owned();
         self.refusals.push(Refused {
             time: Time(decision.now),
@@ -159,7 +168,8 @@ impl Seen {
             status: event.status.map(|status| status.as_u16()),
             reason: decision.refusal.as_ref().map(|refusal| refusal.reason),
             limit: check.map(|check| check.limit.name.clone()),
-            subject: check.map(|check| subject_name(limiter, check.limit, request)),
+            subject: check.map(|check| subject_name(limiter, check.limit, event.request_of(check))),
+            cost: check.map_or(0, |check| check.terms.cost),
             is_shadow,
             retry_after: decision.retry_after(),
         });
@@ -169,7 +179,9 @@ impl Seen {
         if self.levels.len() < MOST_NOTES && !check.terms.is_shared {
             let entry = self.levels.entry((check.limit.index, check.terms.subject));
             entry
-                .or_insert_with(|| Level::new(check, Profile::for_limit(check.limit, event.request)))
+                .or_insert_with(|| {
+                    Level::new(check, Profile::for_limit(check.limit, event.request_of(check)))
+                })
                 .update(check, event.decision.now);
         }
     }
@@ -187,6 +199,11 @@ impl Seen {
         }
     }
 
+    fn caller(&mut self, request: &Request<'_>) -> &mut CallerCounts {
+        let new = || CallerCounts { identity: request.identity.clone(), ..CallerCounts::default() };
+        self.callers.entry(request.caller_name()).or_insert_with(new)
+    }
+
     /// A sample stands for itself and the requests that were skipped before it.
     fn sample(&mut self, event: &Event<'_>) {
         let weight = |samples: u32| 1_u32 << (samples / SAMPLES_PER_RATE).min(20);
@@ -194,8 +211,7 @@ impl Seen {
         self.samples += 1;
         // A fixed stride could keep hitting one of several callers who take turns.
         self.until_sample = fastrand::u32(..2 * weight(self.samples) - 1);
-        let new = || CallerCounts { identity: event.request.identity.clone(), ..CallerCounts::default() };
-        let caller = self.callers.entry(event.request.caller_name()).or_insert_with(new);
+        let caller = self.caller(event.request);
         if !event.decision.is_admitted() {
             caller.refused += own;
             return;

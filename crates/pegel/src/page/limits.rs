@@ -117,7 +117,7 @@ impl Page<'_> {
             |plan| limits.iter().map(move |limit| words.amount(limit.allowance_on(plan), &limit.unit));
         let plans = || self.policy.plans.iter().enumerate();
         let default = plans().find(|(index, _)| amounts(Some(*index)).eq(amounts(None)));
-        let unnamed = default.is_none().then(|| (None, words.pick("Standard", "Standard").into()));
+        let unnamed = default.is_none().then(|| (None, words.pick("No plan", "Ohne Tarif").into()));
         let named = plans().map(|(index, name)| (Some(index), title_case(name)));
         let rows = unnamed
             .into_iter()
@@ -128,13 +128,17 @@ impl Page<'_> {
             code(&limit.name) + &per.unwrap_or_default()
         });
         document.table([words.pick("Plan", "Tarif").to_owned()].into_iter().chain(titles), rows);
-        let default = default.map_or("Standard".into(), |(_, name)| title_case(name));
+        let default = default.map(|(_, name)| title_case(name)).map_or_default(|name| {
+            say!(
+                words,
+                "Without a plan, the amounts of {name} apply. ",
+                "Ohne Tarif gelten die Werte von {name}. "
+            )
+        });
         document.paragraph(say!(
             words,
-            "Without a plan, the amounts of {default} apply. A change of plan takes effect at once, and what you \
-             have already used still counts.",
-            "Ohne Tarif gelten die Werte von {default}. Ein Tarifwechsel wirkt sofort, und Ihr bisheriger \
-             Verbrauch zählt weiter."
+            "{default}A change of plan takes effect at once, and what you have already used still counts.",
+            "{default}Ein Tarifwechsel wirkt sofort, und Ihr bisheriger Verbrauch zählt weiter."
         ));
     }
 }

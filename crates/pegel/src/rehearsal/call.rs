@@ -19,6 +19,7 @@ pub(crate) struct Call<'a> {
     #[serde(borrow)]
     pub(crate) path: Text<'a>,
     pub(crate) ip: Option<IpAddr>,
+    pub(crate) is_preflight: bool,
     /// Names and values. The policy says which of them are verified.
     pub(crate) attributes: Vec<(CompactString, CompactString)>,
     /// What the upstream answers.
@@ -36,6 +37,8 @@ pub(crate) struct Work {
     pub(crate) max_tokens: Option<u64>,
     /// In units of 10⁻⁹. It counts where the policy's prices leave the cost open.
     pub(crate) spend: Option<u64>,
+    /// The real request named a model, whether this call does or not.
+    pub(crate) may_lack_model: bool,
     pub(crate) size: Size,
 }
 
@@ -76,8 +79,9 @@ impl Call<'_> {
     }
 
     pub(super) fn owned(&self) -> Call<'static> {
-        let Self { time, method, path, ip, attributes, status, duration_us, work } = self.clone();
+        let Self { time, method, path, ip, is_preflight, attributes, status, duration_us, work } =
+            self.clone();
         let (method, path) = (method.into_owned().into(), path.into_owned().into());
-        Call { time, method, path, ip, attributes, status, duration_us, work }
+        Call { time, method, path, ip, is_preflight, attributes, status, duration_us, work }
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use call::{Call, Size, Text, Work};
 use hashbrown::HashMap;
 use http::Response;
 pub(crate) use message::{example_trace_id, http_text};
-use pegel_core::{Check, Decision, Policy, Request, Span, Subject, Timestamp};
+use pegel_core::{Check, Decision, Money, Policy, Request, Span, Subject, Timestamp};
 use pegel_limiter::{Admission, LONGEST_LINE, Settlement, Ticket, is_worth_waiting};
 use pegel_tower::Exchange;
 pub(crate) use stage::Stage;
@@ -27,6 +27,8 @@ pub(crate) struct Outcome<'a> {
     pub(crate) request: &'a Request<'a>,
     pub(crate) decision: &'a Decision<'a>,
     pub(crate) stage: &'a Stage,
+    /// What it is charged in the end, if it is admitted.
+    pub(crate) cost: Money,
     ticket: &'a mut Ticket,
 }
 
@@ -170,6 +172,7 @@ impl Rehearsal {
             request: &request,
             decision: &decision,
             stage: &self.stage,
+            cost: settlement.spend,
             ticket: &mut ticket,
         });
         if !ticket.is_empty() {

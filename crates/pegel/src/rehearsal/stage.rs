@@ -11,7 +11,7 @@ use pegel_core::limit::{Limit, Unit, Weight};
 use pegel_core::model::{Endpoint, ModelRequest};
 use pegel_core::{Attribute, Auth, Decision, Identity, Money, Policy, Reason, Refusal, Request, Timestamp};
 use pegel_limiter::{Admission, Clock, Limiter, Settlement, Ticket};
-use pegel_tower::{Gate, Quote, explain_budget};
+use pegel_tower::{Gate, Passage, Quote, explain_budget};
 
 use super::Call;
 
@@ -101,16 +101,23 @@ impl Stage {
 
     /// What [`admit`](Self::admit) would decide, if the request gets as far as the limits.
     pub(super) fn dry_run(&self, call: &Call<'_>, request: &mut Request<'_>) -> Option<Decision<'_>> {
-        let is_limited = !self.policy().is_exempt(&request.target) && self.screen(request, false).is_ok();
+        let is_limited = self.spared(call, request).is_none() && self.screen(request, false).is_ok();
         (is_limited && self.quote(call, request).is_ok()).then(|| at_once(self.limiter().dry_run(request)))
     }
 
     /// Takes the gate's steps in the gate's order. Also gives how the ticket is to be settled.
     #[inline]
     pub(super) fn admit(&self, call: &Call<'_>, request: &mut Request<'_>) -> (Admission<'_>, Settlement) {
-        if self.policy().is_exempt(&request.target) {
-            let decision = Decision::without_limits(self.limiter().now(), self.screen(request, true).err());
-            return (Admission { decision, ticket: Ticket::default() }, Settlement::nothing());
+        if let Some(passage) = self.spared(call, request) {
+            let is_own = self.policy().docs.serves(&call.method, &call.path);
+            let admission = match self.screen(request, true) {
+                Err(refusal) if !is_own => {
+                    let decision = Decision::without_limits(self.limiter().now(), Some(refusal));
+                    Admission { decision, ticket: Ticket::default() }
+                }
+                _ => at_once(self.gate.decide(request, passage)),
+            };
+            return (admission, Settlement::nothing());
         }
         let quote = match self.screen(request, false).and_then(|()| self.quote(call, request)) {
             Ok(quote) => quote,
@@ -128,6 +135,16 @@ impl Stage {
             admission,
             if has_failed { Settlement::nothing() } else { Settlement { usage, spend, is_measured: true } },
         )
+    }
+
+    /// How a call gets past the policy's limits, if it does.
+    #[inline]
+    fn spared(&self, call: &Call<'_>, request: &Request<'_>) -> Option<Passage> {
+        let policy = self.policy();
+        if policy.is_exempt(&request.target) || policy.docs.serves(&call.method, &call.path) {
+            return Some(Passage::Exempt);
+        }
+        call.is_preflight.then_some(Passage::Preflight)
     }
 
     #[inline]
@@ -149,8 +166,9 @@ impl Stage {
         let (input, cap) = (work.input_tokens.unwrap_or(0), work.max_tokens.or(work.output_tokens));
         let describe = |endpoint| ModelRequest::of_size(endpoint, call.attribute("model"), input, cap);
         let model = Endpoint::of(&request.target)?.map(describe).transpose()?;
-        // The real request named a model. That a log leaves it out is no reason to refuse.
-        if let Some(unnamed) = model.as_ref().filter(|model| model.model.is_none()) {
+        // Tokens without a model would be free, which only a log has an excuse for.
+        let needs_model = work.has_tokens() && work.spend.is_none() && !work.may_lack_model;
+        if let Some(unnamed) = model.as_ref().filter(|model| model.model.is_none() && !needs_model) {
             (request.tokens, request.spend) = (unnamed.estimated_tokens(), Money(work.spend.unwrap_or(0)));
             return Ok(None);
         }

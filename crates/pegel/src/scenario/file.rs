@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
-use pegel_core::policy::Problem;
-use pegel_core::{Money, Policy, PolicyError, Span, Timestamp};
+use pegel_core::policy::{Problem, closest, suggestion};
+use pegel_core::{Attribute, Money, Policy, PolicyError, Span, Timestamp};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -131,6 +131,20 @@ fn call(target: &str, caller: &BTreeMap<String, Plain>, policy: &Policy) -> Resu
     for (name, value) in caller {
         call.set(name, &value.to_string(), policy).map_err(|message| ("as", message))?;
     }
+    // A mistyped id would pass as a valid key without its plan.
+    let is_described =
+        |name: &String| name != "key" && policy.identity.verified.contains(&Attribute::named(name));
+    let ids = || policy.identity.keys.identities().filter_map(|holder| holder.get("key"));
+    if let Some(id) = call.attribute("key").filter(|id| !ids().any(|own| own == *id))
+        && ids().next().is_some()
+        && !caller.keys().any(is_described)
+    {
+        let help = closest(id, ids()).map_or("give one from elsewhere its `plan` or `user`".into(), |own| {
+            format!("did you mean `{own}`?")
+        });
+        let message = format!("the keys file has no key `{id}`; {help}");
+        return Err(("as", message));
+    }
     Ok(call)
 }
 
@@ -155,7 +169,7 @@ impl StepForm {
             return Err(("times", format!("`times` is from 1 to {MOST_TIMES}")));
         }
         if let Some(name) = self.limit.as_ref().filter(|name| policy.limit(name).is_none()) {
-            let help = pegel_core::policy::suggestion(name, policy.limits.iter().map(|limit| &*limit.name));
+            let help = suggestion(name, policy.limits.iter().map(|limit| &*limit.name));
             return Err(("limit", format!("there is no limit `{name}`; {}", help.unwrap_or_default())));
         }
         let Self { input_tokens, output_tokens, max_tokens, bytes, characters, items, .. } = *self;
@@ -163,7 +177,14 @@ impl StepForm {
         let call = Call {
             status: self.upstream,
             duration_us: Some(self.takes.micros()),
-            work: Some(Box::new(Work { input_tokens, output_tokens, max_tokens, spend, size })),
+            work: Some(Box::new(Work {
+                input_tokens,
+                output_tokens,
+                max_tokens,
+                spend,
+                size,
+                may_lack_model: false,
+            })),
             ..call(target, self.caller.as_ref().unwrap_or(caller), policy)?
         };
         let headers = self.headers.iter().map(|(name, value)| (name.clone(), value.to_string())).collect();

@@ -23,7 +23,7 @@ pub(super) struct Evidence {
 
 fn attributes(limit: &Limit) -> impl Iterator<Item = &Attribute> {
     let holder = if let Rule::Slots { holder, .. } = &limit.rule { Some(holder) } else { None };
-    let selecting = limit.when.iter().map(|condition| &condition.attribute);
+    let selecting = limit.when.iter().chain(&limit.unless).map(|condition| &condition.attribute);
     limit.per.attributes().iter().chain(holder).chain(selecting)
 }
 
@@ -36,7 +36,7 @@ impl Evidence {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, Outcome { call, request, stage, .. }: &Outcome<'_>) {
+    pub(super) fn add(&mut self, Outcome { call, request, stage, cost, .. }: &Outcome<'_>) {
         self.missing.retain(|attribute| request.value(attribute).is_none());
         self.has_identity |= request.identity.auth() != Auth::Anonymous;
         if let Some(plan) = request.identity.value(&Attribute::Plan)
@@ -46,7 +46,7 @@ impl Evidence {
         }
         self.has_status |= call.status.is_some();
         self.has_duration |= call.duration_us.is_some();
-        self.has_price |= request.spend.0 > 0;
+        self.has_price |= cost.0 > 0;
         if let Some(work) = &call.work {
             self.has_tokens |= work.has_tokens();
             self.has_bytes |= work.size.bytes.is_some();
@@ -61,7 +61,7 @@ impl Evidence {
             Unit::Concurrent if !self.has_duration => lacks("durations", "duration_ms"),
             Unit::Tokens if !self.has_tokens => lacks("token counts", "input_tokens"),
             Unit::Spend(_) if !self.has_price => {
-                "no request had a price; give tokens and a model (`--set model=NAME`), or `--column spend=NAME`".into()
+                "no request had a price; that takes a priced route, or a model call with `spend`, or with tokens and a model (`--set model=NAME`)".into()
             }
             Unit::Bytes if !self.has_bytes => lacks("request sizes", "request_bytes"),
             Unit::Characters if !self.has_characters => lacks("text lengths", "characters"),

@@ -53,7 +53,10 @@ impl Simulation<'_> {
         let order = read(self.logs, &mut reader)?;
         let zone = Some(reader.times()).filter(|times| times.has_assumed_zone.get());
         let assumed_zone = zone.map(|times| times.zone.iana_name().unwrap_or("UTC").to_owned());
-        let (skipped, skipped_samples) = (reader.skipped, reader.samples);
+        let (lacks_paths, shares_callers) =
+            (!reader.has_paths(), reader.has_resolved_callers() && self.earlier.is_some());
+        let (skipped, skipped_samples) = (reader.skipped, std::mem::take(&mut reader.samples));
+        drop(reader);
 
         let tallied = |policy: Policy| {
             anyhow::Ok((Tally::new(&policy, order.first, order.last), Rehearsal::new(policy)?))
@@ -90,6 +93,8 @@ impl Simulation<'_> {
             skipped,
             skipped_samples,
             assumed_zone,
+            lacks_paths,
+            shares_callers,
             against,
             suggestions,
             ..Report::of(&tally, policy, self.top)

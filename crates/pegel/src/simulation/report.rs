@@ -34,6 +34,11 @@ pub(crate) struct Report {
     pub(super) unknown_plan: Option<String>,
     /// The zone in which times without one were read.
     pub(super) assumed_zone: Option<String>,
+    /// No line named a path.
+    pub(super) lacks_paths: bool,
+    /// The earlier policy got the callers that the new one found.
+    #[serde(skip)]
+    pub(super) shares_callers: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) against: Option<Comparison>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -157,6 +162,8 @@ impl Report {
             skipped_samples: Vec::new(),
             unknown_plan: tally.evidence.unknown_plan.clone(),
             assumed_zone: None,
+            lacks_paths: false,
+            shares_callers: false,
             against: None,
             suggestions: None,
             zone: policy.time_zone.clone(),

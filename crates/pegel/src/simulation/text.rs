@@ -93,7 +93,15 @@ impl Report {
                 code(plan)
             )
         });
-        identity.into_iter().chain(plan).chain(others).chain(queued).chain(zone)
+        let paths = self.lacks_paths.then(|| {
+            "The log names no paths (`--column path=NAME`). Each line counted as a model call if it has tokens or \
+             a cost, and else as a request to `/`."
+                .into()
+        });
+        let callers = self.shares_callers.then(|| {
+            "Both policies got the callers that the new one's `trusted_proxies` and keys file give.".into()
+        });
+        identity.into_iter().chain(paths).chain(callers).chain(plan).chain(others).chain(queued).chain(zone)
     }
 
     fn add_limits(&self, document: &mut Document) {

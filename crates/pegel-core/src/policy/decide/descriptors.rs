@@ -42,7 +42,7 @@ impl Descriptors {
     pub const ENTRIES: Attribute = Attribute::Custom(CompactString::const_new("entries"));
 
     /// The attributes that this section defines.
-    pub(crate) fn attributes(&self) -> impl Iterator<Item = Attribute> {
+    pub fn attributes(&self) -> impl Iterator<Item = Attribute> {
         [Self::NAME, Self::ENTRIES].into_iter().filter(|_| !self.written.is_empty())
     }
 

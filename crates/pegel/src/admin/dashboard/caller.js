@@ -21,7 +21,7 @@ async function callerPage(caller, { plans }) {
       box('p', `The limit “${limit}” refuses this caller`, ready_at ? [' until ', moment(ready_at)] : [], '.'))),
     box('div.row.spread', box('h2', 'Limits'), scope('store')),
     limits.length
-      ? box('div.grid', budgetsLast.map((standing) => limitCard(standing.subject === 'global' ? {} : caller, standing)))
+      ? box('div.grid.uneven', budgetsLast.map((standing) => limitCard(standing.subject === 'global' ? {} : caller, standing)))
       : box('div.card', empty('No limit counts by these attributes alone.')),
     card('Latest refusals', 'node', refusalTable(refusals, 'This node remembers no refusal of this caller.')),
   ];
@@ -38,7 +38,7 @@ function limitCard(caller, standing) {
   return element(`section.card.${tone === 'refused' ? 'alarm' : 'plain'}`, { 'aria-label': limit },
     box('div.row.spread', box('h2', limit), box('span.row', is_shadow && tag('shadow', 'warn'), source)),
     box('p', isSize ? whole : [box('span.figure', amount(standing.used)), box('span.muted', ` of ${whole}`)]),
-    !isSize && bar(`${percent}% used`, [[Math.min(percent, 100), tone]], 'thick'),
+    !isSize && standing.capacity !== 'unlimited' && bar(`${percent}% used`, [[Math.min(percent, 100), tone]], 'thick'),
     box('div.small.muted', box('p', `Counts ${subject} on ${routes.join(', ') || 'all routes'}`), resets_at && box('p', 'Resets ', moment(resets_at))),
     burn_down && burnDownChart(burn_down),
     burn_down && outlook(standing),

@@ -72,10 +72,10 @@ function rankings({ traffic: { limits, callers }, shadow_limits }) {
 
 /** @param {Standing} standing */
 function budgetCard(standing) {
-  const { subject, limit, used, capacity, burn_down } = standing;
+  const { subject, limit, remaining, capacity, burn_down } = standing;
   return box('section.card',
     box('div.row.spread', box('h2', callerLink(subject)), scope('store')),
-    box('p', box('strong', amount(used)), box('span.muted', ` of ${amount(capacity)} · ${limit}`)),
+    box('p', box('strong', amount(remaining)), box('span.muted', ` left of ${amount(capacity)} · ${limit}`)),
     burn_down && burnDownChart(burn_down),
     outlook(standing));
 }

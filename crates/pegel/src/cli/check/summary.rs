@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::path::Path;
 
 use pegel_core::Policy;
@@ -17,6 +18,8 @@ pub(super) struct Summary<'p> {
     pub(super) exempt: Vec<String>,
     pub(super) identity: IdentitySummary,
     pub(super) upstreams: Vec<UpstreamSummary<'p>>,
+    /// The address of the decide listener.
+    pub(super) decide: Option<SocketAddr>,
     pub(super) store: String,
     pub(super) style: &'p str,
     pub(super) time_zone: &'p str,
@@ -97,6 +100,7 @@ impl<'p> Summary<'p> {
                 proxy_headers: !identity.proxy_headers.is_empty(),
             },
             upstreams: upstreams.collect(),
+            decide: policy.decide.listen.map(|address| address.0),
             store: policy.store.url.to_string(),
             style: policy.response.name(),
             time_zone: policy.time_zone.iana_name().unwrap_or("UTC"),

@@ -49,7 +49,9 @@ impl Summary<'_> {
         if !self.exempt.is_empty() {
             table.row(["Exempt", &self.exempt.join(", ")]);
         }
-        if self.upstreams.is_empty() {
+        if let Some(address) = self.decide {
+            table.row(["Decisions", &format!("served at {address}")]);
+        } else if self.upstreams.is_empty() {
             table.row(["Upstream", "none: pass `--upstream URL` to `pegel serve`"]);
         }
         for upstream in &self.upstreams {

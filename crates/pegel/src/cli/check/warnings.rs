@@ -1,7 +1,8 @@
 //! What is valid in a policy, and yet hardly what its author meant.
 
 use pegel_core::limit::{Allowance, Condition, Limit, Pattern, Rule, UNLIMITED, Weight};
-use pegel_core::{Attribute, Auth, Identity, Policy, Request, Route, Target, Window};
+use pegel_core::pricing::RoutePrice;
+use pegel_core::{Attribute, Auth, Identity, Policy, Request, Route, Secret, Target, Window};
 
 /// A path segment and a method that no route names.
 const UNNAMED: &str = "~any~";
@@ -170,10 +171,12 @@ fn too_dear(limit: &Limit) -> Option<String> {
 fn uncovered(policy: &Policy) -> impl Iterator<Item = String> {
     let path = format!("/{UNNAMED}");
     let is_covered = move |identity: &Identity| {
-        let request = Request::new("GET", &path).by(identity).from_address([203, 0, 113, 7].into());
-        let plan = identity.get("plan").and_then(|name| policy.plan_index(name));
-        let counts = |limit: &&Limit| !limit.is_shadow && !matches!(limit.rule, Rule::Size);
-        policy.limits_for(&request).filter(counts).any(|limit| limit.allowance_on(plan).amount != UNLIMITED)
+        let mut request = Request::new("GET", &path).by(identity).from_address([203, 0, 113, 7].into());
+        request.spend = policy.pricing.route(&request.target, false).map_or_default(RoutePrice::hold);
+        let checks = policy.checks(policy.limits_for(&request), &request, &Secret([0; 2]), |_, _| None);
+        checks
+            .iter()
+            .any(|check| !check.limit.is_shadow && check.terms.cost > 0 && check.terms.amount != UNLIMITED)
     };
     let kinds = [
         (Auth::ApiKey, "callers with an API key", Identity::default().with("key", UNNAMED)),
@@ -264,5 +267,8 @@ mod tests {
         ];
         assert_eq!(warnings(policy), expected);
         assert_eq!(warnings(&format!("identity.required = true\n{policy}")), expected[..1]);
+        for free in ["tokens = 9", "requests = 9, cost = { '/*' = 0 }"] {
+            assert_eq!(warnings(&format!("limits.a = {{ {free}, window = '1m' }}")).len(), 2, "{free}");
+        }
     }
 }

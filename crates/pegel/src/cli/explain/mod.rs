@@ -8,7 +8,7 @@ use anyhow::bail;
 use clap::Args;
 use explanation::Explanation;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use pegel_core::{Money, Timestamp};
+use pegel_core::{Money, Span, Timestamp};
 use pegel_limiter::{Clock, load_policy};
 
 use super::output::Format;
@@ -26,9 +26,12 @@ pub(super) struct Arguments {
     /// A header, as in 'Authorization: Bearer TOKEN'; credentials are verified as the gateway does it
     #[arg(short = 'H', long = "header", value_name = "NAME: VALUE")]
     headers: Vec<String>,
-    /// Explain the last of this many requests, all sent at once
+    /// Explain the last of this many requests, all sent at the same time
     #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
     times: u64,
+    /// How long each of them runs, as in 5s [default: it ends before the next]
+    #[arg(long, value_name = "DURATION")]
+    takes: Option<Span>,
     /// When it is sent, in RFC 3339 [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Timestamp>,
@@ -63,7 +66,15 @@ pub(super) fn run(arguments: &Arguments, config: &Config) -> anyhow::Result<()> 
     let (spend, size) = (arguments.spend.map(|Money(nanos)| nanos), Size { bytes, characters, items });
     let mut call = Call {
         time: arguments.at.unwrap_or_else(|| Clock::system().now()),
-        work: Some(Box::new(Work { input_tokens, output_tokens, max_tokens, spend, size })),
+        duration_us: arguments.takes.map(Span::micros),
+        work: Some(Box::new(Work {
+            input_tokens,
+            output_tokens,
+            max_tokens,
+            spend,
+            size,
+            may_lack_model: false,
+        })),
         ..Call::to(&arguments.request.join(" ")).map_err(Exit::Usage)?
     };
     let stage = rehearsal.stage();

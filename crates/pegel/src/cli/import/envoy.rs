@@ -27,7 +27,7 @@ doors = ["envoy"]
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    domain: String,
+    domain: Option<String>,
     descriptors: Option<Vec<Descriptor>>,
 }
 
@@ -80,9 +80,9 @@ pub(super) struct Converter {
 impl Converter {
     /// Adds the domain of one file.
     pub(super) fn add(&mut self, yaml: &str) -> anyhow::Result<()> {
-        let File { domain, descriptors } =
-            serde_saphyr::from_str(yaml).map_err(|error| anyhow!("{error}"))?;
-        ensure!(!domain.is_empty(), "the domain is empty");
+        let File { domain, descriptors } = serde_saphyr::from_str(yaml)
+            .map_err(|error| anyhow!("{}", error.to_string().trim_prefix("error: ")))?;
+        let domain = domain.filter(|name| !name.is_empty()).context("the domain is missing or empty")?;
         ensure!(self.domains.insert(domain.clone()), "another file has the domain {domain:?} too");
         writeln!(self.descriptors, "\n[decide.descriptors.{}]", key(&domain))?;
         self.add_level(&domain, &[], descriptors.as_deref().unwrap_or_default())

@@ -95,7 +95,7 @@ impl<'a> Question<'a> {
         let method =
             check.method.as_ref().map_or(if path.is_some() { "GET" } else { "" }, |method| &method.0);
         let lease = lease::length(check.lease_seconds, policy.decide.lease)?;
-        Ok(Self { check, method, path: path.unwrap_or("/"), stated, lease })
+        Ok(Self { check, method, path: path.unwrap_or(stated::NO_PATH), stated, lease })
     }
 
     #[inline]
@@ -143,7 +143,7 @@ impl<'a> Question<'a> {
         if !ticket.is_empty() {
             match Box::pin(lease::keep(gate.limiter(), ticket, hold, self.lease)).await {
                 Ok(kept) => id = kept,
-                Err(error) => decision.refusal = Some(error.into()),
+                Err(error) => gate.limiter().revoke(&mut decision, error.into()),
             }
         }
         let mut exchange = Exchange::new(gate, &request, decision, headers.get(ORIGIN));

@@ -1,7 +1,6 @@
 //! What the entries of Envoy's descriptors say of a request.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 use std::net::IpAddr;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -12,7 +11,7 @@ use pegel_tower::Gate;
 use smallvec::SmallVec;
 
 use super::messages::Descriptor;
-use crate::decide::stated::Stated;
+use crate::decide::stated::{NO_PATH, Stated};
 
 /// The keys and values of one descriptor.
 pub(super) struct Entries<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
@@ -53,11 +52,9 @@ impl<'a> Entries<'a> {
     /// Gives `request` the descriptor's name and values, if the policy has a name for it.
     pub(super) fn name(&self, policy: &Policy, domain: &str, request: &mut Request<'_>) {
         let Some(name) = policy.decide.descriptors.name(domain, self.iter()) else { return };
-        let mut values = String::new();
-        for (_, value) in self.iter() {
-            // With their lengths, no two lists of values read the same.
-            _ = write!(values, "{}:{value}", value.len());
-        }
+        // An operator can type this, and no two lists of values read the same.
+        let escaped = self.iter().map(|(_, value)| value.replace('\\', r"\\").replace(',', r"\,"));
+        let values = escaped.collect::<Vec<_>>().join(",");
         request.attributes.extend([(Descriptors::NAME, name.clone()), (Descriptors::ENTRIES, values.into())]);
     }
 }
@@ -87,7 +84,7 @@ impl<'a> Description<'a> {
 
     pub(super) fn request(&self, gate: &Gate, headers: &HeaderMap) -> Request<'a> {
         let ip = self.peer.map(|peer| gate.identifier().client(peer, headers));
-        Request { ip, ..Request::new(self.method.unwrap_or("GET"), self.path.unwrap_or("/")) }
+        Request { ip, ..Request::new(self.method.unwrap_or("GET"), self.path.unwrap_or(NO_PATH)) }
     }
 
     /// Whether `limit` selects or counts `request` by something that this descriptor itself gives.

@@ -104,16 +104,18 @@ async fn should_rate_limit(gate: &Gate, call: &RateLimitRequest) -> Result<RateL
         other => JointAdmission { admission: gate.decide(&mut request, other).await, checks_of: Vec::new() },
     };
     let statuses = status::of_each(&admission.decision, &checks_of, &parts, &requests);
-    Ok(RateLimitResponse { statuses, ..respond(gate, &request, admission.decision, &headers)? })
+    Ok(RateLimitResponse { statuses, ..respond(gate, &request, &requests, admission.decision, &headers)? })
 }
 
 fn respond(
     gate: &Gate,
     request: &Request<'_>,
+    parts: &[Request<'_>],
     decision: pegel_core::Decision<'_>,
     headers: &HeaderMap,
 ) -> Result<RateLimitResponse, Fault> {
     let mut exchange = Exchange::new(gate, request, decision, headers.get(ORIGIN));
+    exchange.parts = parts;
     let mut response = Response::default();
     let mut code = Code::Ok;
     if exchange.decision.is_admitted() {

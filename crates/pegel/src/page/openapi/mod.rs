@@ -20,11 +20,7 @@ const REFUSAL: &str = "RateLimited";
 /// The description with what it lacks, in its own syntax. What it says already stays.
 pub(crate) fn extended(text: &str, policy: &Policy, language: Language) -> anyhow::Result<String> {
     let is_json = text.trim_start().starts_with('{');
-    let mut root: Node = if is_json {
-        serde_json::from_str(text)?
-    } else {
-        serde_saphyr::from_str_with_options(text, serde_saphyr::options! { strict_booleans: true })?
-    };
+    let mut root: Node = if is_json { serde_json::from_str(text)? } else { Node::from_yaml(text)? };
     let version = root.get("openapi").and_then(Node::as_text);
     ensure!(
         version.is_some_and(|version| version.starts_with("3.")),

@@ -21,6 +21,26 @@ pub(super) type Map = IndexMap<Key, Node>;
 pub(super) struct Key(pub(super) String);
 
 impl Node {
+    /// An unquoted `info.version` stays text: as a number, 1.10 would come out as 1.1.
+    pub(super) fn from_yaml(text: &str) -> Result<Self, serde_saphyr::Error> {
+        #[derive(Deserialize)]
+        struct Root {
+            info: Info,
+        }
+        #[derive(Deserialize)]
+        struct Info {
+            version: String,
+        }
+        let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
+        let mut root: Self = serde_saphyr::from_str_with_options(text, options)?;
+        if let Ok(Root { info: Info { version } }) = serde_saphyr::from_str(text)
+            && let Some(info) = root.map_at("info").and_then(Self::as_map)
+        {
+            info.insert(Key("version".into()), Self::text(version));
+        }
+        Ok(root)
+    }
+
     pub(super) fn of<'k>(entries: impl IntoIterator<Item = (&'k str, Self)>) -> Self {
         Self::Map(entries.into_iter().map(|(key, value)| (Key(key.into()), value)).collect())
     }

@@ -16,7 +16,12 @@ pub(super) enum Field {
     ForwardedFor,
     /// An API key itself, where `key` is its id.
     Credential,
+    /// Either of the two.
+    ApiKey,
     Status,
+    /// The limit that kept the request from the upstream.
+    RefusedBy,
+    Preflight,
     /// With a unit, as in `250ms`.
     Duration,
     DurationS,
@@ -33,12 +38,12 @@ pub(super) enum Field {
 }
 
 /// In the order of the fields: each one's own name, and then the others that it is found under, best first.
-const NAMES: [(Field, &[&str]); 21] = [
+const NAMES: [(Field, &[&str]); 24] = [
     (
         Field::Time,
         &[
             "time",
-            "StartUTC",
+            TRAEFIK_START,
             "timestamp",
             "ts",
             "msec",
@@ -49,8 +54,8 @@ const NAMES: [(Field, &[&str]); 21] = [
         ],
     ),
     (Field::Date, &["date"]),
-    (Field::Method, &["method", "request.method", "request_method", "http_method"]),
-    (Field::Path, &["path", "request.uri", "request_path", "request_uri", "uri", "url", "endpoint"]),
+    (Field::Method, &["method", "request.method", "request_method", "http_method", "verb"]),
+    (Field::Path, &["path", "request.uri", "request_path", "request_uri", "uri", "url", "endpoint", "route"]),
     (Field::Request, &["request"]),
     (
         Field::Ip,
@@ -68,7 +73,10 @@ const NAMES: [(Field, &[&str]); 21] = [
     ),
     (Field::ForwardedFor, &["forwarded_for", "x_forwarded_for", "http_x_forwarded_for"]),
     (Field::Credential, &["credential", "request.headers.X-Api-Key", "request_X-Api-Key", "http_x_api_key"]),
+    (Field::ApiKey, &["api_key"]),
     (Field::Status, &["status", "downstream_status", "status_code"]),
+    (Field::RefusedBy, &["refused_by"]),
+    (Field::Preflight, &["preflight"]),
     (Field::Duration, &["duration"]),
     (Field::DurationS, &["duration_s", "duration_seconds", "request_time"]),
     (Field::DurationMs, &["duration_ms", "latency_ms"]),
@@ -88,7 +96,16 @@ const NAMES: [(Field, &[&str]); 21] = [
 ];
 
 const OTHER_ATTRIBUTE_NAMES: [(&str, &[&str]); 2] =
-    [("key", &["key_id", "api_key_id", "api_key"]), ("user", &["user_id", "remote_user", "client_username"])];
+    [("key", &["key_id", "api_key_id"]), ("user", &["user_id", "remote_user", "client_username"])];
+
+/// Traefik's `time` is when it wrote the line, so this name outranks even a field's own.
+const TRAEFIK_START: &str = "StartUTC";
+
+impl Field {
+    pub(super) fn name(self) -> &'static str {
+        NAMES[self as usize].1[0]
+    }
+}
 
 /// A row numbers its values: first the fields, then the attributes.
 pub(super) const FIELDS: usize = NAMES.len();
@@ -160,7 +177,10 @@ impl Naming {
                             .position(|one| is_same(one, name))
                     }
                 };
-                Some(Slot { number, rank: rank? as u8 })
+                Some(Slot {
+                    number,
+                    rank: rank.map(|rank| if name == TRAEFIK_START { 0 } else { rank as u8 + 1 })?,
+                })
             }));
         }
         slots

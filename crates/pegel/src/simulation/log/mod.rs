@@ -79,6 +79,21 @@ impl<'p> Reader<'p> {
         unmet.map(|(_, name)| name.as_str())
     }
 
+    /// Whether some line or `--set` has named a path.
+    pub(crate) fn has_paths(&self) -> bool {
+        self.has_any([Field::Path, Field::Request])
+    }
+
+    /// Whether the policy had a say in who sent some line.
+    pub(crate) fn has_resolved_callers(&self) -> bool {
+        self.has_any([Field::ForwardedFor, Field::Credential, Field::ApiKey])
+    }
+
+    fn has_any(&self, fields: impl IntoIterator<Item = Field>) -> bool {
+        let is_set = |number| self.naming.constants.iter().any(|(own, _)| *own == number);
+        fields.into_iter().any(|field| self.rows.has_met[field as usize] || is_set(field as usize))
+    }
+
     /// Passes each call of a log to `take`. The log may be compressed with gzip.
     pub(crate) fn read(
         &mut self,

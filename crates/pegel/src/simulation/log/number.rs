@@ -16,7 +16,7 @@ fn spelled_count(text: &str) -> Result<u64, Fault> {
     let plain = text.replace(SPACERS, "");
     let groups: Vec<&str> = plain.split(['.', ',']).collect();
     let digits = match groups[..] {
-        [_, "000"] => return Err(ambiguous(text)),
+        [whole, "000"] if whole.len() > 3 || whole == "0" => &groups[..1],
         [.., last] if groups.len() > 1 && last.len() != 3 && last.bytes().all(|digit| digit == b'0') => {
             &groups[..groups.len() - 1]
         }
@@ -62,7 +62,8 @@ mod tests {
         for text in ["4808", "4,808", "4.808", "4 808", "4808.0", "4.808,00", "4’808"] {
             assert_eq!(count(text), Ok(4_808), "{text}");
         }
-        for text in ["1.000", "1,5", "-1", "4808.123", "0.123", "many"] {
+        assert_eq!(["2,000", "2.000", "2000.000"].map(count), [Ok(2_000), Ok(2_000), Ok(2_000)]);
+        for text in ["1,5", "-1", "4808.123", "0.123", "many"] {
             assert!(count(text).is_err(), "{text}");
         }
     }

@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use compact_str::{CompactString, format_compact};
+use hashbrown::HashSet;
 use http::{HeaderMap, HeaderValue};
 use pegel_core::policy::{key_digest, plan_named};
 use pegel_core::{Money, Policy, Span};
@@ -18,6 +20,8 @@ const DURATIONS: [(Field, u64); 4] = [
     (Field::DurationUs, 1_000),
     (Field::DurationNs, 1),
 ];
+
+const MODEL_ROUTE: &str = "/v1/chat/completions";
 
 #[derive(Default)]
 pub(super) struct Row<'l> {
@@ -47,6 +51,8 @@ pub(super) struct RowReader<'p> {
     pub(super) times: Times,
     /// By the value's number.
     pub(super) has_met: Vec<bool>,
+    /// Those of the keys file.
+    key_ids: HashSet<&'p str>,
 }
 
 /// The best value of each field.
@@ -60,13 +66,14 @@ impl<'r> Values<'r> {
 
     #[inline]
     fn count(&self, field: Field) -> Result<Option<u64>, Fault> {
-        self.get(field).map(number::count).transpose()
+        self.get(field).map(number::count).transpose().map_err(|why| format!("`{}`: {why}", field.name()))
     }
 }
 
 impl<'p> RowReader<'p> {
     pub(super) fn new(policy: &'p Policy, naming: &'p Naming, times: Times) -> Self {
-        Self { policy, naming, times, has_met: vec![false; FIELDS + naming.attributes.len()] }
+        let key_ids = policy.identity.keys.identities().filter_map(|holder| holder.get("key")).collect();
+        Self { policy, naming, times, has_met: vec![false; FIELDS + naming.attributes.len()], key_ids }
     }
 
     #[inline]
@@ -87,12 +94,16 @@ impl<'p> RowReader<'p> {
         if let (Some(peer), Some(chain)) = (call.ip, values.get(Field::ForwardedFor)) {
             call.ip = Some(self.client(peer, chain));
         }
-        if let Some(key) = values.get(Field::Credential) {
-            let holder = self.policy.identity.keys.get(&key_digest(key.as_bytes()));
-            let id = holder.and_then(|holder| holder.identity().get("key"));
-            call.attributes.extend(id.map(|id| ("key".into(), id.into())));
+        if let Some(id) = self.key_id(&values).filter(|_| call.attribute("key").is_none()) {
+            call.attributes.push(("key".into(), id));
         }
         call.status = values.count(Field::Status)?.and_then(|status| status.try_into().ok());
+        // The upstream never saw it, so nobody knows what it would have answered.
+        if values.get(Field::RefusedBy).is_some() {
+            (call.status, call.duration_us) = (None, None);
+        }
+        call.is_preflight =
+            values.get(Field::Preflight).is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
         if values.0[Field::InputTokens as usize..].iter().any(Option::is_some) {
             call.work = Some(Box::new(work(&values, self.policy)?));
         }
@@ -128,6 +139,19 @@ impl<'p> RowReader<'p> {
         values
     }
 
+    /// An `api_key` that the keys file does not know may be a secret, so it goes by a part of its hash.
+    #[inline]
+    fn key_id(&self, values: &Values<'_>) -> Option<CompactString> {
+        let key = values.get(Field::Credential).or(values.get(Field::ApiKey))?;
+        let digest = key_digest(key.as_bytes());
+        match self.policy.identity.keys.get(&digest) {
+            Some(holder) => holder.identity().get("key").map(Into::into),
+            None if values.get(Field::Credential).is_some() => None,
+            None if self.key_ids.contains(key) => Some(key.into()),
+            None => Some(format_compact!("sha256-{}", hex::encode(&digest[..6]))),
+        }
+    }
+
     fn client(&self, peer: IpAddr, chain: &str) -> IpAddr {
         let address = &self.policy.address;
         let value = address.trusts(peer).then(|| HeaderValue::from_str(chain).ok()).flatten();
@@ -154,11 +178,15 @@ fn target<'r>(values: &Values<'r>) -> Result<(&'r str, &'r str), Fault> {
             return Err(format!("{} is not a request line", excerpt(junk)));
         }
         // A trace of model calls seldom names their route.
+        (method, None) if values.get(Field::Spend).is_some() => (method.unwrap_or("POST"), MODEL_ROUTE),
         (method, target) if values.get(Field::InputTokens).or(values.get(Field::OutputTokens)).is_some() => {
-            (method.unwrap_or("POST"), target.unwrap_or("/v1/chat/completions"))
+            (method.unwrap_or("POST"), target.unwrap_or(MODEL_ROUTE))
         }
         (method, target) => (method.unwrap_or("GET"), target.unwrap_or("/")),
     };
+    if !method.bytes().all(|letter| letter.is_ascii_alphabetic() || letter == b'-') {
+        return Err(format!("{} is not an HTTP method", excerpt(method)));
+    }
     let target = &target[..memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len())];
     if target.starts_with('/') || target == "*" {
         return Ok((method, target));
@@ -192,6 +220,7 @@ fn work(values: &Values<'_>, policy: &Policy) -> Result<Work, Fault> {
         output_tokens: values.count(Field::OutputTokens)?,
         max_tokens: values.count(Field::MaxTokens)?,
         spend: spend.transpose()?.map(|Money(nanos)| nanos),
+        may_lack_model: true,
         size: Size {
             bytes: values.count(Field::Bytes)?,
             characters: values.count(Field::Characters)?,

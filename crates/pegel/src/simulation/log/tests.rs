@@ -62,13 +62,17 @@ cut off"#;
 fn json_lines_of_pegel_caddy_and_traefik() {
     let log = r#"{"time":"2027-03-02T10:10:00.5Z","method":"GET","path":"\/a","ip":"::1","status":200,"duration_ms":1.5,"attributes":{"key":"k1","agent":"ä","auth":"api_key"},"refused_by":null}
 {"level":"info","ts":1803982201.25,"request":{"remote_ip":"10.0.0.9","client_ip":"203.0.113.7","method":"PUT","uri":"/b?x"},"bytes_read":0,"user_id":"","duration":0.25,"status":204,"resp_headers":{}}
-{"ClientHost":"203.0.113.8","ClientUsername":"-","DownstreamStatus":200,"Duration":2000000,"RequestMethod":"GET","RequestPath":"/c","StartUTC":"2027-03-02T10:10:02Z","level":"info"}
+{"ClientHost":"203.0.113.8","ClientUsername":"-","DownstreamStatus":200,"Duration":2000000,"RequestMethod":"GET","RequestPath":"/c","StartUTC":"2027-03-02T10:10:02Z","level":"info","time":"2027-03-02T10:10:03Z"}
+{"time":"2027-03-02T10:10:04Z","path":"/d","status":429,"duration_ms":0.1,"refused_by":"minute"}
+{"time":"2027-03-02T10:10:05Z","method":"POST.","path":"/d"}
 {"level":"info","ts":1803982203,"msg":"reloaded"}"#;
     let expected = [
         "2027-03-02T10:10:00.5Z GET /a ::1 200 1500us agent=ä key=k1",
         "2027-03-02T10:10:01Z PUT /b 203.0.113.7 204 250000us",
         "2027-03-02T10:10:02Z GET /c 203.0.113.8 200 2000us",
-        "4: it has no time, or tells of no request",
+        "2027-03-02T10:10:04Z GET /d",
+        "5: \"POST.\" is not an HTTP method",
+        "6: it has no time, or tells of no request",
     ];
     assert_eq!(read(log), expected);
 }

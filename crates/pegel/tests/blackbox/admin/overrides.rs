@@ -64,3 +64,33 @@ async fn a_user_is_found_with_the_attributes_of_their_session() {
     assert_eq!(column(limits, "subject"), ["household:h1 + user:u1"]);
     assert_eq!((&limits[0]["remaining"], &limits[0]["plan"]), (&json!("2"), &json!("pro")));
 }
+
+#[tokio::test]
+async fn a_budget_that_refuses_shows_as_refusing_until_it_is_raised() {
+    let gateway = setup(BUDGET).start().await;
+    assert_eq!(gateway.get("/").key("acme-key").times(4).await, [200, 200, 200, 429]);
+    let standing = async || gateway.admin_json("/v1/usage?key=acme").await["limits"][0].clone();
+    let spent = standing().await;
+    assert_eq!((&spent["is_exhausted"], &spent["ready_at"]), (&json!(true), &spent["resets_at"]));
+    gateway
+        .operate(&["override", "set", "budget", "2 EUR", "acme", "--for=1d", "--reason=r"])
+        .await
+        .expect(0);
+    assert_eq!(standing().await["is_exhausted"], false);
+}
+
+#[tokio::test]
+async fn an_override_never_lands_on_a_guessed_counter() {
+    let policy = "
+        identity.sessions = { secret = '${SESSION_SECRET}', claims = { user = 'sub', household = 'h' } }
+        limits.house = { per = 'household', requests = 0, window = '1m' }
+        exempt = '/busy'
+    ";
+    let gateway = setup(policy).start().await;
+    let set = ["override", "set", "house", "5", "user:u1", "--for=1d", "--reason=r"];
+    gateway.operate(&set).await.expect(2).expect_error("counts per household");
+    // Enough for most of what follows to go unsampled.
+    gateway.get("/busy").times(900).await;
+    gateway.get("/").bearer(&session(json!({ "sub": "u1", "h": "h1" }))).await.expect(403);
+    assert_eq!(gateway.operate_json(&set).await["subject"], "household:h1");
+}

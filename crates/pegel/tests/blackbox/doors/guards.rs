@@ -79,3 +79,25 @@ async fn a_reload_does_not_close_a_door_in_use_by_accident() {
     gateway.reload(&format!("decide.doors = 'check'\n{ONE_AT_A_TIME}")).await;
     subrequest.await.expect(501);
 }
+
+#[tokio::test]
+async fn an_exempt_home_page_does_not_spare_work_without_a_path() {
+    let gateway = setup(&format!("exempt = '/'\n{TWO_A_MINUTE}")).start().await;
+    assert_eq!(check(&gateway, json!({ "cost": 3 })).await["status"], 403);
+    assert_eq!(check(&gateway, json!({ "cost": 3, "path": "/" })).await["status"], 200);
+}
+
+#[tokio::test]
+async fn a_clients_content_type_does_not_turn_forward_auth_into_grpc() {
+    let gateway = setup("identity.required = true").start().await;
+    let stream = tokio::net::TcpStream::connect(gateway.listener("decide").await).await.unwrap();
+    let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
+    tokio::spawn(connection);
+    let request = http::Request::post("http://127.0.0.1/v1/forward-auth")
+        .header("content-type", "application/grpc")
+        .header("x-forwarded-method", "GET")
+        .header("x-forwarded-uri", "/")
+        .header("x-forwarded-for", "203.0.113.7");
+    let (response, _) = client.send_request(request.body(()).unwrap(), true).unwrap();
+    assert_eq!(response.await.unwrap().status(), 401);
+}

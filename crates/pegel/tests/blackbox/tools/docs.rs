@@ -81,7 +81,7 @@ async fn nothing_private_is_published() {
 #[tokio::test]
 async fn openapi_gets_the_refusal_where_a_limit_applies() {
     let description = "openapi: 3.0.3
-info: { title: 'no', version: '1.0' }
+info: { title: 'no', version: 1.10 }
 servers: [{ url: 'https://api.example/v1/' }]
 paths:
   /{kind}/send: { post: { responses: { 200: { description: Sent }, 404: { $ref: '#/x' } } }, get: {} }
@@ -94,7 +94,7 @@ paths:
     let text = setup.read("public.yaml");
     let api: Value = serde_saphyr::from_str(&text).unwrap();
     assert!(
-        text.starts_with("openapi:") && api["info"] == json!({ "title": "no", "version": "1.0" }),
+        text.starts_with("openapi:") && api["info"] == json!({ "title": "no", "version": "1.10" }),
         "{text}"
     );
     let (item, components) = (&api["paths"]["/{kind}/send"], &api["components"]);

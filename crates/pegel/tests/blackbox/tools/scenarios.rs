@@ -132,3 +132,24 @@ async fn check_warns_and_still_succeeds() {
         Setup::policy("limits.a = { concurrent = 1, routes = '/a' }").run(&["check"]).await.expect(0);
     assert_contains(&output.stdout, "warning: no limit covers all routes for callers without a credential");
 }
+
+#[tokio::test]
+async fn a_scenario_cannot_pass_on_a_mistyped_key_or_unpriced_tokens() {
+    let run = async |step: &str| {
+        let scenario = format!("[[scenario]]\nname = 'one'\nsteps = [{{ {step}, expect = 200 }}]");
+        Setup::contract("layers").file("pegel.test.toml", scenario).run(&["test"]).await
+    };
+    run("send = '/', as.key = 'K1'").await.expect(2).expect_error("no key `K1`");
+    run("send = '/', as = { key = 'stored', user = 'u' }").await.expect(0);
+    let output = run("send = 'POST /v1/chat/completions', as.key = 'k1', input_tokens = 9").await.expect(1);
+    assert_contains(&output.stdout, "names no model");
+}
+
+#[tokio::test]
+async fn explain_keeps_requests_running_and_spares_the_gateways_own_page() {
+    let setup = Setup::policy("docs.page = '/limits'\nlimits.open = { concurrent = 1 }");
+    for (path, status) in [("/", 429), ("/limits", 200)] {
+        let output = setup.run(&["explain", path, "--times=2", "--takes=1s", "--json"]).await;
+        assert_eq!(output.expect(0).json()["status"], status);
+    }
+}

@@ -157,12 +157,14 @@ async fn the_gateways_own_log_gives_the_gateways_decisions() {
                   plans.pro.sliding = 12";
     let setup = Setup::policy(policy).file("keys.csv", "id,key,plan\nk1,secret-1,\nk2,secret-2,pro\n");
     let (mut gateway, mut random) = (setup.start().await, fastrand::Rng::with_seed(8));
-    for _ in 0..400 {
-        gateway.advance(&format!("{}ms", random.u32(1..400)));
+    for _ in 0..600 {
+        gateway.advance(&format!("{}ms", random.u32(1..270)));
         let call = gateway.call(
-            ["GET", "POST"][random.usize(..2)],
+            ["GET", "POST", "OPTIONS"][random.usize(..3)],
             ["/a", "/b?c", "/export", "/health"][random.usize(..4)],
         );
+        let call =
+            call.header("origin", "https://example.org").header("access-control-request-method", "PUT");
         call.key(["secret-1", "secret-2", "wrong"][random.usize(..3)]).await;
     }
     gateway.stop().await;
@@ -177,4 +179,32 @@ async fn the_gateways_own_log_gives_the_gateways_decisions() {
     assert_eq!(refusals("refusals"), refusals("access.log"));
     assert_eq!(report["admitted"], gateway.upstream.count());
     assert!(report["limits"].as_array().unwrap().iter().all(|limit| limit["refused"] != 0), "{report}");
+}
+
+#[tokio::test]
+async fn an_api_key_column_selects_the_key_and_is_never_shown() {
+    let policy = format!("identity.keys.file = 'keys.csv'\nplans.pro.minute = 9\n{TWO_A_MINUTE}");
+    let rows = ["secret-1", "k1", "stranger"].map(|key| format!("{START_UNIX},{key}\n").repeat(3)).concat();
+    let setup = Setup::policy(&policy)
+        .file("keys.csv", "id,key,plan\nk1,secret-1,pro\n")
+        .file("log", format!("time,api_key\n{rows}"));
+    let report = simulate(&setup, &["log"]).await;
+    assert_eq!(
+        (totals(&report), &report["callers"], &report["lacks_paths"]),
+        ([9, 8, 1, 0], &json!(2), &json!(true))
+    );
+    assert_contains(report["most_refused"][0]["caller"].as_str().unwrap(), "key:sha256-");
+}
+
+#[tokio::test]
+async fn a_budget_is_exercised_by_costs_and_not_by_holds() {
+    let policy = "limits.budget = { spend = '6 EUR', window = 'month' }
+                  pricing.currency = 'EUR'
+                  pricing.models.small = { input = '1', output = '1', max_output_tokens = 9 }";
+    let setup = Setup::policy(policy)
+        .file("holds", format!("time,method,path,model\n{START_UNIX},POST,/v1/chat/completions,small\n"))
+        .file("costs", format!("time,spend\n{START_UNIX},4\n{START_UNIX},4\n"));
+    let report = simulate(&setup, &["holds"]).await;
+    assert_contains(report["limits"][0]["gap"].as_str().unwrap(), "no request had a price");
+    assert_eq!(totals(&simulate(&setup, &["costs"]).await), [2, 1, 1, 0]);
 }
