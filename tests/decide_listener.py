@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 PEGEL = REPOSITORY / "target/debug/pegel"
@@ -30,7 +29,7 @@ def deciding(folder: Path, policy: str) -> Iterator[str]:
             process.kill()
 
 
-def operate(folder: Path, *arguments: str) -> Any:
+def operate(folder: Path, *arguments: str) -> bytes:
     """The JSON of a command against the service that runs in `folder`."""
     env = {"PEGEL_ADMIN_LISTEN": (folder / "admin").read_text()}
-    return json.loads(subprocess.check_output([PEGEL, *arguments, "--json"], cwd=folder, env=env))
+    return subprocess.check_output([PEGEL, *arguments, "--json"], cwd=folder, env=env)

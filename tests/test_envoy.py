@@ -114,7 +114,7 @@ def test_an_operator_finds_and_resets_a_named_descriptor(start: Start, tmp_path:
     other, message = descriptor(file="reports/a"), descriptor(message_type="marketing", to_number="1,2")
     assert [ask(channel, message, domain="shop").overall_code for _ in range(2)] == [OK, OK]
     assert ask(channel, other, message, domain="shop").overall_code == OVER
-    subject = operate(tmp_path, "refusals")[0]["subject"]
+    subject = json.loads(operate(tmp_path, "refusals"))[0]["subject"]
     assert subject == r"entries:marketing,1\,2"
     operate(tmp_path, "reset", subject, "--limit", "marketing")
     assert ask(channel, message, domain="shop").overall_code == OK

@@ -34,6 +34,8 @@ impl Auth {
 
 /// Something known about a request, by which limits select it or count it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+// A tag of its own is quicker to compare than one that hides in the custom name.
+#[repr(u8)]
 pub enum Attribute {
     /// The API key's id.
     Key,

@@ -34,8 +34,8 @@ impl Changes {
         }
         self.count += cells.len() as u64;
         self.bytes.extend_from_slice(subject.0.map(u64::to_le_bytes).as_flattened());
-        // These types always encode, and memory always takes the bytes.
-        _ = postcard::to_io(&cells[..], &mut self.bytes);
+        self.bytes = postcard::to_extend(&cells[..], std::mem::take(&mut self.bytes))
+            .expect("these types always encode");
     }
 }
 

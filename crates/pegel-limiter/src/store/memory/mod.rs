@@ -1,6 +1,7 @@
 //! Counters in memory, in locked shards.
 
 mod changes;
+mod expiry;
 mod shard;
 
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,7 +10,7 @@ pub(super) use changes::Changes;
 use parking_lot::{Mutex, MutexGuard};
 use pegel_core::counter::{Counter, Ending};
 use pegel_core::limit::Rule;
-use pegel_core::{Check, Span, Standing, Subject, Terms, Timestamp};
+use pegel_core::{Check, Standing, Subject, Terms, Timestamp};
 use shard::{Cell, Shard};
 use smallvec::SmallVec;
 
@@ -23,8 +24,6 @@ pub(super) const SHARDS: usize = 256;
 const OVERFLOW_COUNTERS: u64 = 1 << 16;
 /// The records swept for each new counter. More than one, so that expiry keeps up with any rate of newcomers.
 const SWEEP_STEP: usize = 2;
-/// How long an expired counter stays while there is room. A clock that steps back into its window still finds it.
-const GRACE: Span = Span::from_seconds(60);
 
 pub(super) struct Counters {
     shards: Box<[Padded]>,
@@ -340,39 +339,6 @@ impl Counters {
     /// The number of counters.
     pub(super) fn len(&self) -> u64 {
         self.sizes.iter().map(|size| u64::from(size.load(Ordering::Relaxed))).sum()
-    }
-
-    /// Drops the expired counters of one shard. It holds the lock for a few hundred records at a time.
-    pub(super) fn sweep(&self, number: usize, binding: &Binding, now: Timestamp) {
-        const BATCH: usize = 512;
-        let shard = &self.shards[number % SHARDS].0;
-        let batches = shard.lock().len().div_ceil(BATCH);
-        for _ in 0..batches {
-            let mut shard = shard.lock();
-            self.sweep_some(&mut shard, BATCH, binding, now);
-            MutexGuard::unlock_fair(shard);
-        }
-    }
-
-    fn sweep_some(&self, shard: &mut Shard, count: usize, binding: &Binding, now: Timestamp) {
-        shard.sweep(count, |cell| {
-            if !cell.has_expired(now) {
-                return true;
-            }
-            let size = &self.sizes[usize::from(cell.meter)];
-            let is_full = u64::from(size.load(Ordering::Relaxed)) >= binding.policy.store.max_subjects;
-            let now = if is_full { now } else { now - GRACE };
-            if !cell.has_expired(now) || cell.counter.has_leases(now) {
-                return true;
-            }
-            // A reload may have made its window longer.
-            if let Some(rule) = binding.rule(cell.meter) {
-                cell.expire_at(cell.counter.lasts_until(rule, 1));
-            }
-            let is_kept = !cell.has_expired(now);
-            size.fetch_sub(u32::from(!is_kept), Ordering::Relaxed);
-            is_kept
-        });
     }
 }
 
