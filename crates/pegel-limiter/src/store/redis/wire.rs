@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use hashbrown::HashMap;
-use pegel_core::counter::{Counter, Ending, Lease, Packed, Unpacker, pack_part};
+use pegel_core::counter::{Counter, Ending, LARGEST_EXACT, Lease, Packed, Unpacker, pack_part};
 use pegel_core::limit::{Limit, Rule};
 use pegel_core::{Secret, Span, Standing, Subject, Terms, Timestamp};
 use redis::{Cmd, Script};
@@ -217,7 +217,7 @@ fn write_operation(out: &mut Vec<u8>, operation: &Operation, context: Context<'_
 fn ending_of(ending: Ending) -> (u8, u64) {
     match ending {
         Ending::Refund => (1, 0),
-        Ending::Settle(used) => (2, used),
+        Ending::Settle(used) => (2, used.min(LARGEST_EXACT)),
         Ending::Renew(until) => (3, until.micros()),
         Ending::Cancel => (4, 0),
     }
@@ -306,8 +306,9 @@ fn write_line(
         _ => (Span::ZERO, Span::ZERO),
     };
     let window = limit.rule.window().map_or(Span::ZERO, |window| window.length().unwrap_or(LONGEST_MONTH));
-    [terms.amount, terms.capacity, terms.cost, window.micros(), first.micros(), longest.micros(), mark]
-        .pack(out);
+    // The largest number would be packed as infinity, which only an amount or a time may be.
+    let cost = terms.cost.min(LARGEST_EXACT);
+    [terms.amount, terms.capacity, cost, window.micros(), first.micros(), longest.micros(), mark].pack(out);
     out.push(ending.0);
     [ending.1].pack(out);
     match &terms.party {

@@ -1,6 +1,7 @@
 //! The script and the counters in Rust get the same seeded steps, and must give the same decisions.
 
 use fastrand::Rng;
+use pegel_core::limit::UNLIMITED;
 use pegel_core::{Attribute, Standing};
 use pegel_limiter::{
     Admission, Decision, Identity, Limiter, Money, Receipt, Request, Settlement, Span, Ticket, Timestamp,
@@ -8,7 +9,7 @@ use pegel_limiter::{
 };
 
 use super::{cluster, single};
-use crate::rig::{Place, Time};
+use crate::rig::{Place, Rig, Time, status};
 use crate::simulation::seeds;
 
 const KINDS: usize = 6;
@@ -118,12 +119,16 @@ impl Run {
         let identity = Identity::from_iter([("user", name), ("billing_day", "31")]);
         let mut request =
             Request::default().by(&identity).from_address([192, 0, 2, self.random.u8(..40)].into());
-        let amount = self.random.u64(..=3 * self.scale);
+        let (way, amount) = (self.random.u8(..10), self.random.u64(..=3 * self.scale));
+        // The script counts no further than 2^53, so this is asked only where no counter can take it.
+        let is_bounded =
+            self.limiters[0].policy().limits.iter().all(|limit| limit.allowance.amount != UNLIMITED);
+        let amount = if way == 0 && is_bounded && self.random.bool() { u64::MAX } else { amount };
         (request.cost, request.tokens, request.spend) = (Some(amount), amount, Money(amount));
         let agent = self.random.choice([None, Some("x"), Some("y"), Some("z")]).unwrap();
         request.attributes.extend(agent.map(|agent| (Attribute::named("agent"), agent.into())));
         let [ours, theirs] = &self.limiters;
-        let (expected, found) = match self.random.u8(..10) {
+        let (expected, found) = match way {
             0 => (ours.dry_run(&request).await, theirs.dry_run(&request).await),
             1 => (ours.precheck(&request).await, theirs.precheck(&request).await),
             _ => {
@@ -230,4 +235,21 @@ async fn stacked_limits_are_the_same_in_lua_and_rust() {
     };
     compare(single, several).await;
     compare(cluster, several).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn the_largest_cost_and_settlement_are_ruled_alike() {
+    let policy = "[limits]
+        bucket = { requests = 20, window = '1s', burst = 40 }
+        budget = { spend = '1 EUR', window = 'day' }";
+    for place in [Place::memory(), single()] {
+        let rig = Rig::new(place, policy).await;
+        assert_eq!(status(&rig.admit("a", |request| request.cost = Some(u64::MAX)).await.decision), 403);
+        rig.hold("a", "0.1")
+            .await
+            .ticket
+            .settle(Settlement { spend: Money(u64::MAX), ..Settlement::nothing() });
+        assert_eq!(status(&rig.hold("a", "0.1").await.decision), 429);
+    }
 }

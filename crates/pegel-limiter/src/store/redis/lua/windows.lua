@@ -55,6 +55,9 @@ end
 local function multiply_divide(a, b, divisor)
     if a * b < 2 ^ 52 then
         return floor(a * b / divisor), a * b % divisor
+    elseif a == NEVER then
+        -- A migration can bring such a level, and halving it would never end.
+        return NEVER, 0
     end
     local quotient, rest, part_rest = 0, 0, math.fmod(b, divisor)
     local part = (b - part_rest) / divisor
