@@ -153,10 +153,19 @@ impl Courier {
             let reply =
                 read_reply(&mut bytes, charges, injected.unwrap_or(Timestamp::from_micros(store_time)))?;
             match (operation, reply) {
-                (Operation::Decide(Question { charges, reply, .. }), Reply::Ruled(ruling, stored)) => {
+                (Operation::Decide(Question { mut charges, reply, .. }), Reply::Ruled(ruling, stored)) => {
                     if let (Some(stored), Some(charge)) = (stored, charges.list.first()) {
                         state.seen.note(charge.terms.subject, stored);
                     }
+                    let Some(reply) = reply else {
+                        // The node has answered by itself, under the same lease and ledger id. So the store's copy
+                        // must go before the node's own arrives, and the node's books must not see it go.
+                        charges.narrow_to(&ruling);
+                        if let Some((binding, completion, now)) = charges.cancellation() {
+                            self.unsent.push_front(Operation::Finish(binding, completion, now));
+                        }
+                        continue;
+                    };
                     let fault = unreplicated.filter(|_| ruling.admits && charges.takes_money()).cloned();
                     let mut answer = self.lane.answer(state, charges, ruling);
                     answer.fault = fault;

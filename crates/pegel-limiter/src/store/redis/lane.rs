@@ -151,8 +151,10 @@ impl Lane {
         for operation in in_doubt.iter_mut().chain(&mut queued) {
             match operation {
                 Operation::Decide(Question { charges, mode, reply, .. }) => {
-                    if let Some(answer) = self.answer_locally(&mut state, charges, *mode) {
-                        outbox.add(reply.take(), answer);
+                    if let Some(recipient) = reply.take()
+                        && let Some(answer) = self.answer_locally(&mut state, charges, *mode)
+                    {
+                        outbox.add(recipient, answer);
                     }
                 }
                 Operation::Command(Command { reply, .. }) => {

@@ -86,11 +86,10 @@ impl Taken {
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        let Some((lane, Charges { binding, lease, list, entry, now })) = self.0.take() else { return };
-        let endings: Vec<_> = list.into_iter().map(|charge| (charge, Ending::Cancel)).collect();
-        let ledger = entry.map(|entry| LedgerChange::Remove(*entry));
-        if !endings.is_empty() || ledger.is_some() {
-            lane.finish(&binding, Completion { lease: lease.id, endings, ledger }, now);
+        if let Some((lane, charges)) = self.0.take()
+            && let Some((binding, completion, now)) = charges.cancellation()
+        {
+            lane.finish(&binding, completion, now);
         }
     }
 }
@@ -116,6 +115,15 @@ impl Charges {
         });
         self.entry.take_if(|_| !ruling.admits);
         self.now = ruling.now;
+    }
+
+    /// What gives all of them back, unless there is nothing to give.
+    pub(super) fn cancellation(self) -> Option<(Arc<Binding>, Completion, Timestamp)> {
+        let Self { binding, lease, list, entry, now } = self;
+        let endings: Vec<_> = list.into_iter().map(|charge| (charge, Ending::Cancel)).collect();
+        let ledger = entry.map(|entry| LedgerChange::Remove(*entry));
+        let is_needed = !endings.is_empty() || ledger.is_some();
+        is_needed.then_some((binding, Completion { lease: lease.id, endings, ledger }, now))
     }
 
     /// The same request with only the charges whose rules are wanted, if there are any. It has no ledger entry.

@@ -27,12 +27,10 @@ impl Recipient {
 #[derive(Default)]
 pub(super) struct Outbox {
     by_runtime: Vec<Vec<(Recipient, Answer)>>,
-    unwanted: Vec<Answer>,
 }
 
 impl Outbox {
-    pub(super) fn add(&mut self, recipient: Option<Recipient>, answer: Answer) {
-        let Some(recipient) = recipient else { return self.unwanted.push(answer) };
+    pub(super) fn add(&mut self, recipient: Recipient, answer: Answer) {
         let runtime = |recipient: &Recipient| recipient.runtime.as_ref().map(Handle::id);
         match self.by_runtime.iter_mut().find(|group| runtime(&group[0].0) == runtime(&recipient)) {
             Some(group) => group.push((recipient, answer)),
@@ -42,7 +40,6 @@ impl Outbox {
 
     /// Waking a task from another thread takes a system call. So each runtime is woken once, and wakes its own tasks.
     pub(super) fn deliver(&mut self) {
-        self.unwanted.clear();
         for mut group in self.by_runtime.drain(..) {
             // A caller who has left may have stopped its runtime, and its charges must still go back.
             group.retain(|(recipient, _)| !recipient.sender.is_closed());

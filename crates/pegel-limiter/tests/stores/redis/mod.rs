@@ -6,6 +6,7 @@ mod migration;
 mod nodes;
 mod servers;
 mod setup;
+mod stalls;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
