@@ -1,5 +1,7 @@
 //! Leases: tickets that are held outside this process. They are records, so any node can renew or settle one.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use pegel_core::policy::Decide;
@@ -15,6 +17,8 @@ use crate::decide::Fault;
 const TABLE: &str = "leases";
 /// How long after its expiry a lease can still be settled, which corrects a hold that was charged in full.
 const GRACE: Span = Span::from_seconds(3_600);
+/// How often, once a second, a settlement is taken up again after its write has failed.
+const LATE_TRIES: u32 = 120;
 
 #[derive(Serialize, Deserialize)]
 struct Lease {
@@ -22,6 +26,18 @@ struct Lease {
     hold: Option<Box<Hold>>,
     length: Span,
     expires_at: Timestamp,
+    /// The token of the one settlement that may end it.
+    settler: Option<u64>,
+}
+
+/// One call to settle a lease.
+struct Settling {
+    limiter: Limiter,
+    id: String,
+    outcome: Outcome,
+    token: u64,
+    /// A write has failed, and may have reached the store all the same.
+    is_in_doubt: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +69,7 @@ pub(super) async fn keep(
     getrandom::fill(&mut bits).map_err(|error| Error::Unavailable(error.to_string()))?;
     let expires_at = limiter.now() + length;
     let Some(receipt) = ticket.detach(expires_at) else { return Ok(None) };
-    let lease = Lease { receipt, hold, length, expires_at };
+    let lease = Lease { receipt, hold, length, expires_at, settler: None };
 
     let id = format!("{:032x}", u128::from_le_bytes(bits));
     match lease.write(limiter, &id, Expect::Absent).await {
@@ -99,27 +115,61 @@ async fn settle(limiter: Limiter, id: String, outcome: Outcome) -> Result<(), Fa
     if outcome.status.is_some_and(|status| !(100..600).contains(&status)) {
         return Err(Fault::bad_request("`status` must be from 100 to 599."));
     }
-    // Whoever removes the record settles. Only a renewal in between makes this go round again.
-    let lease = loop {
-        let (lease, version) = Lease::read(&limiter, &id).await?;
-        if limiter.records().delete(TABLE, &id, Expect::Version(version)).await? {
-            break lease;
+    let token = getrandom::u64().map_err(|error| Error::Unavailable(error.to_string()))?;
+    let mut settling = Settling { limiter, id, outcome, token, is_in_doubt: false };
+    let ended = settling.end().await;
+    if settling.is_in_doubt {
+        tokio::spawn(settling.end_later());
+    }
+    ended
+}
+
+impl Settling {
+    /// Whoever writes a token into the record settles. Removing it would leave no way to tell, after a lost reply,
+    /// whose call did.
+    async fn end(&mut self) -> Result<(), Fault> {
+        let Self { limiter, id, outcome, token, is_in_doubt } = self;
+        let lease = loop {
+            let (mut lease, version) = Lease::read(limiter, id, Some(*token)).await?;
+            if lease.settler.replace(*token).is_some() {
+                break lease;
+            }
+            if lease
+                .write(limiter, id, Expect::Version(version))
+                .await
+                .inspect_err(|_| *is_in_doubt = true)?
+            {
+                break lease;
+            }
+        };
+        let mut ticket = limiter.resume(lease.receipt);
+        if let Some(status) = outcome.status {
+            ticket.answered(status);
         }
-    };
-    let mut ticket = limiter.resume(lease.receipt);
-    if let Some(status) = outcome.status {
-        ticket.answered(status);
+        if let Some(settlement) =
+            lease.hold.and_then(|hold| hold.settlement(outcome, &limiter.policy().pricing))
+        {
+            ticket.settle(settlement);
+        }
+        // This only frees the room early, so nobody waits for it.
+        let (limiter, id) = (limiter.clone(), id.clone());
+        tokio::spawn(async move { limiter.records().delete(TABLE, &id, Expect::Any).await });
+        Ok(())
     }
-    if let Some(settlement) = lease.hold.and_then(|hold| hold.settlement(&outcome, &limiter.policy().pricing))
-    {
-        ticket.settle(settlement);
+
+    async fn end_later(mut self) {
+        for _ in 0..LATE_TRIES {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if !self.end().await.is_err_and(|fault| fault.status == StatusCode::SERVICE_UNAVAILABLE) {
+                return;
+            }
+        }
     }
-    Ok(())
 }
 
 async fn renew(limiter: Limiter, id: String, renewal: Renewal) -> Result<(), Fault> {
     loop {
-        let (mut lease, version) = Lease::read(&limiter, &id).await?;
+        let (mut lease, version) = Lease::read(&limiter, &id, None).await?;
         let now = limiter.now();
         if lease.expires_at <= now {
             let message = "The lease has expired, and its places are free. It can still be settled.";
@@ -135,17 +185,20 @@ async fn renew(limiter: Limiter, id: String, renewal: Renewal) -> Result<(), Fau
 }
 
 impl Lease {
-    async fn read(limiter: &Limiter, id: &str) -> Result<(Self, u64), Fault> {
-        let record = limiter.records().get(TABLE, id).await?;
-        let record = record.ok_or_else(|| {
-            Fault::new(StatusCode::NOT_FOUND, "There is no such lease. It may have been settled already.")
-        })?;
-        let lease = serde_json::from_slice(&record.value).map_err(|error| {
+    /// A lease that has a settler is gone for all but the owner of that `token`.
+    async fn read(limiter: &Limiter, id: &str, token: Option<u64>) -> Result<(Self, u64), Fault> {
+        let gone =
+            || Fault::new(StatusCode::NOT_FOUND, "There is no such lease. It may have been settled already.");
+        let record = limiter.records().get(TABLE, id).await?.ok_or_else(gone)?;
+        let lease: Self = serde_json::from_slice(&record.value).map_err(|error| {
             Fault::new(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 format!("The stored lease cannot be read: {error}."),
             )
         })?;
+        if lease.settler.is_some() && lease.settler != token {
+            return Err(gone());
+        }
         Ok((lease, record.version))
     }
 

@@ -1,7 +1,8 @@
 //! Leases of the decision API.
 
 use super::{call, check, setup};
-use crate::harness::{Call, Gateway, Value, count, json};
+use crate::harness::{Call, Gateway, Value, count, eventually, json};
+use crate::nodes::servers::Server;
 
 const BUDGET: &str = "
     [pricing]
@@ -98,4 +99,21 @@ async fn a_status_gives_a_charge_back() {
         settle(&gateway, &check(&gateway, json!({})).await, json!({ "status": status })).await;
     }
     assert_eq!(check(&gateway, json!({})).await["status"], 429);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_settlement_whose_write_is_not_confirmed_still_counts_once() {
+    let primary = Server::start("");
+    let (replica, url) = (primary.replica(), format!("redis://{}?timeout=2s", primary.address()));
+    let gateway = setup(BUDGET).args(&["--store", &url]).start().await;
+    let answer = check(&gateway, json!({ "spend": "0.75" })).await;
+    let outcome = json!({ "spend": "0.25" });
+    let thaw = replica.freeze();
+    on_lease(&gateway, &answer, "settle").await.json(&outcome).await.expect(503);
+    thaw();
+    on_lease(&gateway, &answer, "settle").await.json(&outcome).await.expect(404);
+    let id = answer["lease"].as_str().unwrap();
+    eventually("the record to go", async || !primary.ask("HKEYS pegel:{0}:records").contains(id)).await;
+    assert_eq!(budget_left(&gateway).await, 0.75);
 }
