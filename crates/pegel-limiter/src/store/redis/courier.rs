@@ -29,6 +29,7 @@ pub(super) struct Courier {
     lane: Arc<Lane>,
     /// Where the store keeps the number and the reply of the latest batch.
     key: String,
+    /// It stays 0 on a migration's source, which gets only barriers and must not be written to.
     number: u64,
     batch: Batch,
     /// Taken from the backlog, and too much for the batch.
@@ -51,7 +52,7 @@ impl Courier {
                 self.lane.has_work.notified().await;
                 continue;
             }
-            self.number += 1;
+            self.number += u64::from(!self.shared.is_source);
             let replies = self.call_until_taken().await;
             let unreplicated = self.await_replica().await.err();
             if self.unload(&replies, unreplicated.as_ref()).is_none() {

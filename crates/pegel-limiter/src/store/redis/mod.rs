@@ -66,6 +66,8 @@ pub(super) struct Shared {
     /// Why this node cannot go on with what the store holds now.
     estrangement: Mutex<Option<Error>>,
     is_persistent: bool,
+    /// It is the source of a migration.
+    is_source: bool,
     directory: Arc<Directory>,
     mirror: tokio::sync::Mutex<mirror::Mirror>,
     refusals: refusals::Refusals,
@@ -147,6 +149,7 @@ impl Shared {
             is_persistent &= info.is_persistent();
         }
         let is_serving = matches!(purpose, Purpose::Serving);
+        let is_source = matches!(purpose, Purpose::Source);
         let settings = purpose.settings(&link, &partitions[0]).await?;
         let shared = Arc::new(Self {
             lanes: partitions
@@ -158,6 +161,7 @@ impl Shared {
             settings: settings.into(),
             estrangement: None.into(),
             is_persistent,
+            is_source,
             link,
             directory,
             mirror: Default::default(),

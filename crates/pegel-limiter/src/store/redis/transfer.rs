@@ -9,6 +9,7 @@ use pegel_core::policy::RedisUrl;
 use pegel_core::{Secret, Timestamp};
 use redis::cmd;
 
+use super::lane::Lane;
 use super::names::{CENSUS, NODE, OCCUPIED, RECORD_ORDER};
 use super::settings::Settings;
 use super::{Purpose, Redis, ledger, wire};
@@ -24,6 +25,9 @@ const GRACE_S: u64 = 32 * 86_400;
 /// A running node calls the script several times in this time.
 const SILENCE: Duration = Duration::from_secs(1);
 
+/// The keys in which nodes note their calls, each with the number of the latest.
+type Calls = HashSet<(String, Vec<u8>)>;
+
 pub(in crate::store) struct Transfer {
     redis: Redis,
     /// The partition whose keys are being read, and the cursor of its `SCAN`, which may give a key twice.
@@ -31,16 +35,16 @@ pub(in crate::store) struct Transfer {
     scanned: HashSet<Vec<u8>>,
     /// The partition whose records are being read, and where its next page starts.
     records: (usize, String),
-    /// The keys in which other nodes note their calls, each with its partition.
-    nodes: Vec<(usize, Vec<u8>)>,
+    /// What the source's nodes had done before the copy began.
+    calls: Calls,
     /// By partition, meter and expiry.
     census: HashMap<(usize, MeterId, u32), u32>,
 }
 
 impl Transfer {
     fn new(redis: Redis) -> Self {
-        let (scanned, nodes, census) = Default::default();
-        Self { redis, scan: (0, 0), scanned, records: (0, "-".into()), nodes, census }
+        let (scanned, calls, census) = Default::default();
+        Self { redis, scan: (0, 0), scanned, records: (0, "-".into()), calls, census }
     }
 
     pub(in crate::store) async fn open(
@@ -49,7 +53,11 @@ impl Transfer {
     ) -> Result<(Self, Secret, Meters), Error> {
         let redis = Redis::open_for(Purpose::Source, url, clock, &Arc::default()).await?;
         let Settings { secret, meters, .. } = redis.settings.lock().clone();
-        Ok((Self::new(redis), secret, meters))
+        let mut source = Self::new(redis);
+        source.calls = source.read_calls().await?;
+        tokio::time::sleep(SILENCE).await;
+        source.check_unused().await?;
+        Ok((source, secret, meters))
     }
 
     pub(in crate::store) async fn create(
@@ -63,16 +71,20 @@ impl Transfer {
         Redis::open_for(Purpose::Target(settings), url, clock, &Arc::default()).await.map(Self::new)
     }
 
+    /// A page of the keys whose names begin with `start`, and the next cursor, which is 0 after the last.
+    async fn scan(&self, lane: &Lane, start: &str, cursor: u64) -> Result<(u64, Vec<Vec<u8>>), Error> {
+        let pattern = lane.names.key(start) + "*";
+        self.redis
+            .read(lane, cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(2_000).take())
+            .await
+    }
+
     pub(in crate::store) async fn read_usage(&mut self) -> Result<Option<Vec<Usage>>, Error> {
         let (partition, cursor) = self.scan;
         let Some(lane) = self.redis.lanes.get(partition) else { return Ok(None) };
-        let command =
-            cmd("SCAN").arg(cursor).arg("MATCH").arg(lane.names.key("*")).arg("COUNT").arg(2_000).take();
-        let (next, mut keys): (u64, Vec<Vec<u8>>) = self.redis.read(lane, command).await?;
+        let (next, mut keys) = self.scan(lane, "", cursor).await?;
         self.scan = (partition + usize::from(next == 0), next);
         keys.retain(|key| self.scanned.insert(key.clone()));
-        let nodes = keys.iter().filter(|key| key.starts_with(lane.names.key(NODE).as_bytes()));
-        self.nodes.extend(nodes.map(|key| (partition, key.clone())));
         let subjects: Vec<_> = keys.iter().filter_map(|key| lane.names.subject_in(key)).collect();
         let cells = self.redis.cells(lane, &subjects).await?.into_iter();
         let counters = cells
@@ -158,21 +170,32 @@ impl Transfer {
         try_join_all(writes).await.map(drop)
     }
 
-    /// What a running node adds would be left behind.
+    async fn read_calls(&self) -> Result<Calls, Error> {
+        // Every node calls every partition when it starts and while it runs, so the first knows them all.
+        let (first, mut nodes, mut cursor) = (&self.redis.lanes[0], Vec::new(), Some(0));
+        let start = first.names.key("").len();
+        while let Some(from) = cursor {
+            let (next, keys) = self.scan(first, NODE, from).await?;
+            nodes.extend(keys.iter().filter_map(|key| String::from_utf8(key.get(start..)?.into()).ok()));
+            cursor = (next != 0).then_some(next);
+        }
+        let mut calls = Calls::new();
+        for lane in &self.redis.lanes {
+            let keys = nodes.iter().map(|node| lane.names.key(node));
+            let numbers = keys
+                .clone()
+                .map(|key| self.redis.read::<Vec<u8>>(lane, cmd("GETRANGE").arg(key).arg(0).arg(7).take()));
+            let numbers = try_join_all(numbers).await?;
+            calls.extend(keys.zip(numbers).filter(|(_, number)| !number.is_empty()));
+        }
+        Ok(calls)
+    }
+
+    /// What a node has added since the source was opened would be left behind, even if it has stopped by now.
     pub(in crate::store) async fn check_unused(&self) -> Result<(), Error> {
-        let calls = || {
-            try_join_all(self.nodes.iter().map(|(partition, key)| {
-                self.redis.read::<Vec<u8>>(
-                    &self.redis.lanes[*partition],
-                    cmd("GETRANGE").arg(key).arg(0).arg(7).take(),
-                )
-            }))
-        };
-        let before = calls().await?;
-        tokio::time::sleep(SILENCE).await;
-        if calls().await? != before {
+        if !self.read_calls().await?.is_subset(&self.calls) {
             return Err(Error::Unsuitable(format!(
-                "a gateway is using {}; stop it, and migrate again",
+                "a gateway has used {} since the migration began; stop it, and migrate again",
                 self.redis.link.url()
             )));
         }

@@ -1,12 +1,14 @@
 //! Moving a store's content to another.
 
+use futures_util::future::join;
 use pegel_core::Attribute;
 use pegel_core::policy::key_digest;
-use pegel_limiter::{Expect, KEYS, Limiter, Listing, Timestamp, migrate};
+use pegel_limiter::{Error, Expect, KEYS, Limiter, Listing, Migrated, Timestamp, migrate};
 use serde_json::json;
 
-use super::{cluster, single};
-use crate::rig::{Place, Rig, money, spent};
+use super::servers::Server;
+use super::{PATIENT, at, cluster, eventually, single};
+use crate::rig::{Place, Rig, Time, money, spent};
 
 const POLICY: &str = "[attributes]\nagent = { header = 'X-Agent' }\n[limits]
     fixed = { requests = 9, window = 'month' }
@@ -60,4 +62,35 @@ async fn a_round_trip_through_every_store_changes_nothing() {
         rig = Rig { limiter: Limiter::open(place.policy(POLICY), time.clock()).await.unwrap(), time, place };
         assert_eq!(content(&rig).await, original);
     }
+}
+
+fn on(server: &Server) -> Place {
+    at(&format!("redis://{}?{PATIENT}", server.address()))
+}
+
+async fn copy(from: &Server, to: &Server) -> Result<Migrated, Error> {
+    let [from, to] = [from, to].map(|server| on(server).policy("").store.url);
+    migrate(&from, &to, &Time::start().clock()).await
+}
+
+/// A node starts, spends and stops while the copy waits for its target.
+async fn disturbed_copy(source: &Server, target: &Server) -> Error {
+    target.ask("CLIENT PAUSE 60000 WRITE");
+    let disturbing = async {
+        eventually("the copy to begin", async || target.info("blocked_clients") == "1").await;
+        Rig::new(on(source), POLICY).await.hold("a", "0.3").await.ticket.settle(spent("0.1"));
+        target.ask("CLIENT UNPAUSE");
+    };
+    join(copy(source, target), disturbing).await.0.unwrap_err()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_node_that_uses_the_source_at_any_time_fails_the_copy() {
+    let (source, target) = (Server::start(""), Server::start(""));
+    let running = Rig::new(on(&source), POLICY).await;
+    assert!(copy(&source, &target).await.unwrap_err().to_string().contains("stop it"));
+    assert_eq!(target.ask("DBSIZE"), "0");
+    drop(running);
+    assert!(disturbed_copy(&source, &target).await.to_string().contains("stop it"));
 }

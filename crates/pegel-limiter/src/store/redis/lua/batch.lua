@@ -136,5 +136,7 @@ if is_census_changed then
     write_census(now_s)
 end
 local reply = table.concat(replies)
-call('SET', LANE, reply, 'EX', '86400')
+if number > 0 then
+    call('SET', LANE, reply, 'EX', '86400')
+end
 return { reply, table.concat(seen) }

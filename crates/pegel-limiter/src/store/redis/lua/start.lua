@@ -16,9 +16,10 @@ local FIRST_SUBJECT = 10
 local GRACE, GRACE_OF_MONEY = 60, 32 * 86400
 
 -- A node sends one batch at a time, under rising numbers. The reply is kept, so that a repeat changes nothing.
+-- A batch with the number 0 is safe to repeat and leaves no such note, which a full server would refuse.
 local steps = ARGV[1]
 local number, lateness, first_step = read('<dB', steps)
-local is_late, earlier = lateness == 1, call('GET', LANE)
+local is_late, earlier = lateness == 1, number > 0 and call('GET', LANE)
 if earlier and read('<d', earlier) >= number then
     return { earlier }
 end
