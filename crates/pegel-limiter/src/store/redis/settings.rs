@@ -43,7 +43,7 @@ pub(super) struct Found {
 pub(super) enum Purpose {
     Serving,
     Source,
-    /// It is to get these settings.
+    /// It is to get these settings. Their revision then counts the earlier tries.
     Target(Settings),
 }
 
@@ -58,9 +58,12 @@ impl Purpose {
                 let found = Settings::read(link, names).await?;
                 found.settings.ok_or_else(|| unsuitable("there is no Pegel store at URL"))?
             }
-            Self::Target(wanted) => {
-                let (stored, found) = wanted.reconcile(link, names).await?;
-                let is_own = stored.is_unfinished && stored.secret == wanted.secret;
+            Self::Target(mut wanted) => {
+                let found = Settings::read(link, names).await?;
+                let stored = found.settings.as_ref();
+                let is_own =
+                    stored.is_none_or(|stored| stored.is_unfinished && stored.secret == wanted.secret);
+                wanted.revision = stored.map_or(0, |stored| stored.revision + 1);
                 if is_own && wanted.replace(&found, link, names).await? {
                     return Ok(wanted);
                 }

@@ -10,7 +10,7 @@ use pegel_core::{Secret, Timestamp};
 use redis::cmd;
 
 use super::lane::Lane;
-use super::names::{CENSUS, NODE, OCCUPIED, RECORD_ORDER};
+use super::names::{CENSUS, NODE, OCCUPIED, RECORD_ORDER, SETTINGS};
 use super::settings::Settings;
 use super::{Purpose, Redis, ledger, wire};
 use crate::meters::{MeterId, Meters};
@@ -68,7 +68,28 @@ impl Transfer {
     ) -> Result<Self, Error> {
         let mut settings = Settings::new(secret, meters);
         settings.is_unfinished = true;
-        Redis::open_for(Purpose::Target(settings), url, clock, &Arc::default()).await.map(Self::new)
+        let target =
+            Self::new(Redis::open_for(Purpose::Target(settings), url, clock, &Arc::default()).await?);
+        if target.redis.settings.lock().revision > 0 {
+            target.clear().await?;
+        }
+        Ok(target)
+    }
+
+    /// Removes what an earlier try has copied, since the source may have dropped some of it.
+    async fn clear(&self) -> Result<(), Error> {
+        for lane in &self.redis.lanes {
+            let (kept, mut cursor) = ([SETTINGS, NODE].map(|name| lane.names.key(name)), Some(0));
+            while let Some(from) = cursor {
+                let (next, mut keys) = self.scan(lane, "", from).await?;
+                keys.retain(|key| !kept.iter().any(|start| key.starts_with(start.as_bytes())));
+                if !keys.is_empty() {
+                    self.redis.read::<()>(lane, cmd("UNLINK").arg(keys).take()).await?;
+                }
+                cursor = (next != 0).then_some(next);
+            }
+        }
+        Ok(())
     }
 
     /// A page of the keys whose names begin with `start`, and the next cursor, which is 0 after the last.

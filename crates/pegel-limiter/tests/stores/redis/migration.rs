@@ -94,3 +94,28 @@ async fn a_node_that_uses_the_source_at_any_time_fails_the_copy() {
     drop(running);
     assert!(disturbed_copy(&source, &target).await.to_string().contains("stop it"));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_second_try_keeps_nothing_of_the_first() {
+    let (source, target) = (Server::start(""), Server::start(""));
+    let node = async |server| Rig::new(on(server), POLICY).await;
+    for key in ["kept", "removed"] {
+        node(&source)
+            .await
+            .limiter
+            .records()
+            .put("t", key, vec![], Timestamp::NEVER, Expect::Any)
+            .await
+            .unwrap();
+    }
+    disturbed_copy(&source, &target).await;
+    node(&source).await.limiter.records().delete("t", "removed", Expect::Any).await.unwrap();
+    target.ask("SET other:{0}:records foreign");
+    copy(&source, &target).await.unwrap();
+    let moved = node(&target).await;
+    let records = moved.limiter.records().list("t", Listing::default()).await.unwrap();
+    assert_eq!(records.iter().map(|record| &record.key).collect::<Vec<_>>(), ["kept"]);
+    assert_eq!(moved.used("a", "budget").await.0, money("0.1").0);
+    assert_eq!(target.ask("GET other:{0}:records"), "foreign");
+}
