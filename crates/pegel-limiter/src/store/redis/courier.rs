@@ -47,6 +47,11 @@ impl Courier {
 
     pub(super) async fn run(mut self) {
         loop {
+            if self.is_overdue() {
+                let timeout = self.shared.link.url().timeout;
+                self.fail(&Error::unavailable(format!("requests have queued for it for over {timeout}")))
+                    .await;
+            }
             self.load();
             if self.batch.operations.is_empty() {
                 self.lane.has_work.notified().await;
@@ -60,6 +65,28 @@ impl Courier {
             }
             self.outbox.deliver();
         }
+    }
+
+    /// Whether a request has waited out the deadline in a queue that is too long for one call.
+    fn is_overdue(&self) -> bool {
+        let state = self.lane.state.lock();
+        if state.outage.is_some() || state.backlog.len() + self.unsent.len() <= STEP {
+            return false;
+        }
+        let oldest = self.unsent.iter().chain(&state.backlog.queue).find_map(|operation| match operation {
+            Operation::Decide(question) => Some(question.charges.now),
+            _ => None,
+        });
+        oldest.is_some_and(|asked_at| asked_at + self.shared.link.url().timeout < self.shared.now())
+    }
+
+    /// Starts an outage, or lets it go on, until the next try.
+    async fn fail(&mut self, cause: &Error) {
+        if self.lane.fault().is_none() && self.shared.lanes_out.fetch_add(1, Ordering::Relaxed) == 0 {
+            tracing::error!(error = %cause, "limits go on by their `outage` setting");
+        }
+        self.lane.fail(cause, &mut self.batch.operations, &mut self.unsent);
+        tokio::time::sleep(BETWEEN_PROBES).await;
     }
 
     fn load(&mut self) {
@@ -97,12 +124,8 @@ impl Courier {
                 Ok(replies) => return replies,
                 Err(cause) => cause,
             };
-            if self.lane.fault().is_none() && self.shared.lanes_out.fetch_add(1, Ordering::Relaxed) == 0 {
-                tracing::error!(error = %cause, "limits go on by their `outage` setting");
-            }
-            self.lane.fail(&cause, &mut self.batch.operations, &mut self.unsent);
+            self.fail(&cause).await;
             is_late = true;
-            tokio::time::sleep(BETWEEN_PROBES).await;
         }
     }
 
