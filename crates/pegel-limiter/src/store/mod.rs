@@ -114,7 +114,8 @@ impl Store {
             StoreUrl::File(path) => Local::open(Some(path), clock, &directory)?,
             #[cfg(feature = "redis")]
             StoreUrl::Redis(url) => {
-                let (redis, secret) = redis::Redis::open(url, clock, &directory).await?;
+                let (redis, secret) =
+                    redis::Redis::open(url, settings.keep_ledger, clock, &directory).await?;
                 return Self::new(Backend::Redis(redis), secret, directory);
             }
             #[cfg(not(feature = "redis"))]

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use pegel_core::Timestamp;
 use pegel_core::counter::Unpacker;
-use redis::{ErrorKind, RedisResult, ServerErrorKind};
+use redis::RedisResult;
 
 use super::Shared;
 use super::lane::{Lane, State};
 use super::names::NODE;
 use super::operation::{Operation, Question};
 use super::outbox::Outbox;
-use super::wire::{Batch, Context, Reply, read_reply};
+use super::wire::{Batch, Reply, read_reply};
 use crate::Error;
 
 /// The operations taken from the backlog at once. An outage ends when no more than these are left.
@@ -108,8 +108,7 @@ impl Courier {
         state.backlog.take(STEP.saturating_sub(self.unsent.len()), &mut self.unsent);
         drop(state);
         self.batch.clear();
-        let partitions = shared.lanes.len() as u64;
-        let context = Context { injected: shared.injected(now), secret: &shared.secret, partitions };
+        let context = shared.context(now);
         while !self.batch.is_full()
             && let Some(operation) = self.unsent.pop_front()
         {
@@ -131,13 +130,7 @@ impl Courier {
 
     async fn call(&self, is_late: bool) -> RedisResult<Vec<Vec<u8>>> {
         let (link, names, sent_at) = (&self.shared.link, &self.lane.names, self.shared.clock.now());
-        let command = |has_source| self.batch.command(names, &self.key, self.number, is_late, has_source);
-        let replies: Vec<Vec<u8>> = match link.send(names, &command(false)).await {
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                link.send(names, &command(true)).await?
-            }
-            replies => replies?,
-        };
+        let replies = self.batch.send(link, names, &self.key, self.number, is_late).await?;
         // A reply that the store had kept has no second part, and an old time.
         if let [reply, _] = &replies[..]
             && let Some([_, time]) = Unpacker(reply).numbers()

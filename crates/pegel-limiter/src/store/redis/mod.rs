@@ -36,7 +36,7 @@ use parking_lot::Mutex;
 use pegel_core::counter::LARGEST_EXACT;
 use pegel_core::limit::{Rule, UNLIMITED};
 use pegel_core::policy::{RedisUrl, Topology};
-use pegel_core::{Money, Policy, Secret, Timestamp};
+use pegel_core::{Money, Policy, Secret, Span, Timestamp};
 use redis::{Cmd, FromRedisValue, cmd};
 use server::Info;
 use settings::{Purpose, Settings};
@@ -80,10 +80,11 @@ pub(super) struct Shared {
 impl Redis {
     pub(super) async fn open(
         url: &RedisUrl,
+        keep_ledger: Span,
         clock: &Clock,
         directory: &Arc<Directory>,
     ) -> Result<(Self, Secret), Error> {
-        let redis = Self::open_for(Purpose::Serving, url, clock, directory).await?;
+        let redis = Self::open_for(Purpose::Serving { keep_ledger }, url, clock, directory).await?;
         let secret = redis.shared.secret;
         Ok((redis, secret))
     }
@@ -142,13 +143,15 @@ impl Shared {
     ) -> Result<Arc<Self>, Error> {
         let partitions: Vec<Names> = Names::of_partitions(&url).collect();
         let link = Link::open(url).await?;
-        let mut is_persistent = true;
+        let (mut is_persistent, mut is_full) = (true, false);
         for names in &partitions {
             let info = Info(link.ask(names, cmd("INFO")).await?);
             info.check(link.url().topology == Topology::Cluster)?;
             is_persistent &= info.is_persistent();
+            is_full |= info.is_full();
         }
-        let is_serving = matches!(purpose, Purpose::Serving);
+        let keep_ledger =
+            if let Purpose::Serving { keep_ledger } = purpose { Some(keep_ledger) } else { None };
         let is_source = matches!(purpose, Purpose::Source);
         let settings = purpose.settings(&link, &partitions[0]).await?;
         let shared = Arc::new(Self {
@@ -170,13 +173,20 @@ impl Shared {
             clock_lead_us: 0.into(),
             keep_ledger_us: u64::MAX.into(),
         });
+        if let Some(keep_ledger) = keep_ledger.filter(|_| is_full) {
+            // The first call needs room.
+            shared.keep_ledger_us.store(keep_ledger.micros(), Ordering::Relaxed);
+            for lane in &shared.lanes {
+                shared.trim(lane).await?;
+            }
+        }
         let node = getrandom::u64().map_err(Error::unavailable)?;
         for lane in &shared.lanes {
             tokio::spawn(courier::Courier::new(Arc::clone(&shared), Arc::clone(lane), node).run());
         }
         shared.flush().await?;
         shared.update_directory().await?;
-        if is_serving {
+        if keep_ledger.is_some() {
             upkeep::start(&shared);
         }
         Ok(shared)
@@ -262,6 +272,14 @@ impl Shared {
     /// The time, if it is to be used in place of the store's.
     fn injected(&self, time: Timestamp) -> Option<Timestamp> {
         (!self.clock.is_system()).then_some(time)
+    }
+
+    fn context(&self, now: Timestamp) -> wire::Context<'_> {
+        wire::Context {
+            injected: self.injected(now),
+            secret: &self.secret,
+            partitions: self.lanes.len() as u64,
+        }
     }
 
     fn note_store_time(&self, store_time: Timestamp, sent_at: Timestamp) {

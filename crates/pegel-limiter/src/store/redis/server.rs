@@ -35,6 +35,11 @@ impl Info {
         Err(Error::Unsuitable(why))
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        let [used, most] = ["used_memory", "maxmemory"].map(|name| self.field(name).parse().unwrap_or(0_u64));
+        most > 0 && used >= most
+    }
+
     /// Snapshots do not count: a restart forgets the minutes since the last one.
     pub(super) fn is_persistent(&self) -> bool {
         self.field("aof_enabled") == "1" || !["0", ""].contains(&self.field("connected_slaves"))

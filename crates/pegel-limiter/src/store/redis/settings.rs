@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pegel_core::Secret;
+use pegel_core::{Secret, Span};
 use redis::cmd;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,9 @@ pub(super) struct Found {
 /// What a store is opened for.
 #[cfg_attr(not(feature = "sqlite"), expect(dead_code, reason = "migrations need both stores"))]
 pub(super) enum Purpose {
-    Serving,
+    Serving {
+        keep_ledger: Span,
+    },
     Source,
     /// It is to get these settings. Their revision then counts the earlier tries.
     Target(Settings),
@@ -51,7 +53,7 @@ impl Purpose {
     pub(super) async fn settings(self, link: &Arc<Link>, names: &Names) -> Result<Settings, Error> {
         let unsuitable = |why: &str| Error::Unsuitable(why.replace("URL", &link.url().to_string()));
         let settings = match self {
-            Self::Serving => {
+            Self::Serving { .. } => {
                 Settings::new(random_secret()?, Meters::default()).reconcile(link, names).await?.0
             }
             Self::Source => {

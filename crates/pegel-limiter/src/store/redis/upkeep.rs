@@ -6,7 +6,11 @@ use std::time::Duration;
 
 use pegel_core::Span;
 
-use super::{Shared, ledger, wire};
+use super::lane::Lane;
+use super::names::NODE;
+use super::operation::{Command, Operation};
+use super::wire::{self, Batch};
+use super::{Shared, ledger};
 use crate::Error;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -20,7 +24,13 @@ pub(super) fn start(shared: &Arc<Shared>) {
     repeat(shared, |shared, _| async move { _ = shared.update_directory().await });
     repeat(shared, |shared, _| async move { shared.link.follow_sentinels().await });
     repeat(shared, |shared, _| async move { shared.restore_settings().await });
-    repeat(shared, |shared, round| async move { shared.trim(round).await });
+    repeat(shared, |shared, round| async move {
+        _ = shared.trim(&shared.lanes[shared.partition_at(round)]).await
+    });
+    // This is how an idle node notices an outage, and how a migration notices the node.
+    repeat(shared, |shared, round| async move {
+        _ = shared.lanes[shared.partition_at(round)].command(wire::barrier(), None, false).await;
+    });
 }
 
 fn repeat<F: Future<Output = ()> + Send>(
@@ -51,13 +61,21 @@ impl Shared {
         }
     }
 
-    /// Removes what has expired in one partition. This is also how an idle node notices an outage.
-    async fn trim(&self, round: u64) {
+    /// Removes what has expired in one partition. It passes the lane by and adds nothing before it has deleted, so
+    /// it works on a full server, and can end that outage.
+    pub(super) async fn trim(&self, lane: &Lane) -> Result<(), Error> {
         let (now, mut body) = (self.clock.now(), Vec::new());
         wire::start_body(&mut body, wire::TRIM, Some(now.min(self.now())));
         let keep_ledger = Span::from_micros(self.keep_ledger_us.load(Ordering::Relaxed));
         body.extend(ledger::place(now.min(self.now()) - keep_ledger, 0));
-        let lane = &self.lanes[self.partition_at(round)];
-        while let Ok(true) = lane.command(body.clone(), None, false).await {}
+        let command = Command { body, subject: None, awaits_replica: false, reply: None };
+        let (mut batch, key) = (Batch::default(), lane.names.key(NODE));
+        batch.add(Operation::Command(command), self.context(now));
+        loop {
+            let replies = self.link.insist(|| batch.send(&self.link, &lane.names, &key, 0, false)).await?;
+            if replies.first().and_then(|reply| reply.last()) != Some(&wire::YES) {
+                return Ok(());
+            }
+        }
     }
 }

@@ -6,10 +6,11 @@ use hashbrown::HashMap;
 use pegel_core::counter::{Counter, Ending, LARGEST_EXACT, Lease, Packed, Unpacker, pack_part};
 use pegel_core::limit::{Limit, Rule};
 use pegel_core::{Secret, Span, Standing, Subject, Terms, Timestamp};
-use redis::{Cmd, Script};
+use redis::{Cmd, ErrorKind, RedisResult, Script, ServerErrorKind};
 use smallvec::SmallVec;
 
 use super::ledger;
+use super::link::Link;
 use super::names::{Names, TABLES};
 use super::operation::{Charges, Operation, Outcome, Question, Ruling};
 use crate::meters::MeterId;
@@ -34,6 +35,8 @@ const FORCE: u8 = 2;
 const FINISH: u8 = 3;
 pub(super) const WRITE_RECORD: u8 = 4;
 pub(super) const TRIM: u8 = 5;
+/// The reply to a command that was carried out, or to a trim that left some.
+pub(super) const YES: u8 = 4;
 
 /// A batch is full at one of these. A script blocks the server, so they keep it to about a millisecond.
 const MOST_STEPS: usize = 256;
@@ -134,15 +137,25 @@ impl Batch {
         })
     }
 
-    /// A late batch leaves out what nobody waits for any more, unless it has run already.
-    pub(super) fn command(
+    /// One try. A late batch leaves out what nobody waits for any more, unless it has run already.
+    pub(super) async fn send(
         &self,
+        link: &Link,
         names: &Names,
         lane: &str,
         number: u64,
         is_late: bool,
-        has_source: bool,
-    ) -> Cmd {
+    ) -> RedisResult<Vec<Vec<u8>>> {
+        let command = |has_source| self.command(names, lane, number, is_late, has_source);
+        match link.send(names, &command(false)).await {
+            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                link.send(names, &command(true)).await
+            }
+            replies => replies,
+        }
+    }
+
+    fn command(&self, names: &Names, lane: &str, number: u64, is_late: bool, has_source: bool) -> Cmd {
         let arguments = 16 + self.subjects.len() + self.bodies.len();
         let mut command = Cmd::with_capacity(arguments, 1024 + 56 * self.subjects.len() + self.bytes);
         command.arg(if has_source { ["EVAL", SOURCE] } else { ["EVALSHA", SCRIPT.get_hash()] }.as_slice());
@@ -369,7 +382,7 @@ pub(super) fn read_reply<'a>(
             Reply::Ruled(Ruling { now, outcomes, admits }, None)
         }
         [3] => Reply::Missing(Timestamp::from_micros(bytes.numbers::<1>()?[0])),
-        [answer] => Reply::Done(answer == 4),
+        [answer] => Reply::Done(answer == YES),
     })
 }
 

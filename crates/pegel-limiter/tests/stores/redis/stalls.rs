@@ -1,11 +1,11 @@
 //! A store that stalls, falls behind or is full.
 
 use futures_util::future::{join, join_all};
-use pegel_limiter::Settlement;
+use pegel_limiter::{Expect, Limiter, Settlement, Span, migrate};
 
 use super::servers::Server;
 use super::{PATIENT, at, beside, eventually};
-use crate::rig::Rig;
+use crate::rig::{Place, Rig};
 
 const POLICY: &str = "[limits]
     places = { concurrent = 1 }
@@ -79,4 +79,47 @@ async fn requests_that_queue_past_the_deadline_start_an_outage() {
     assert!(refused >= 1_000 - 256, "{refused}");
     recovery(&rig).await;
     assert_eq!(rig.used("a", "strict").await.0, 2_000 - refused);
+}
+
+/// The server is full until its records expire, in two days. It has one ledger entry too.
+async fn fill(server: &Server, rig: &Rig) {
+    rig.admit("a", |request| request.tokens = 5).await.ticket.settle(used_tokens(2));
+    let expires_at = rig.time.now() + Span::from_seconds(2 * 86_400);
+    for key in 0..64 {
+        rig.limiter
+            .records()
+            .put("t", &key.to_string(), vec![0; 1 << 17], expires_at, Expect::Any)
+            .await
+            .unwrap();
+    }
+    server.ask("CONFIG SET maxmemory 6mb");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_full_store_recovers_when_its_content_expires() {
+    let server = Server::start("");
+    let rig = impatient(&server, POLICY).await;
+    fill(&server, &rig).await;
+    eventually("the outage", async || rig.limiter.fault().is_some()).await;
+    rig.advance("2d");
+    recovery(&rig).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_full_store_can_be_left_or_trimmed_by_a_new_node() {
+    let server = Server::start("");
+    let rig = impatient(&server, POLICY).await;
+    fill(&server, &rig).await;
+    let Rig { limiter, time, place } = rig;
+    drop(limiter);
+    let file = Place::file();
+    let [from, to] = [&place, &file].map(|place| place.policy("").store.url);
+    let moved = migrate(&from, &to, &time.clock()).await.unwrap();
+    assert_eq!((moved.records, moved.ledger), (64, 1));
+    time.set(time.now() + Span::from_seconds(2 * 86_400));
+    let policy = place.policy(&format!("{POLICY}\n[store]\nkeep_ledger = '1d'"));
+    let rig = Rig { limiter: Limiter::open(policy, time.clock()).await.unwrap(), time, place };
+    assert!(rig.ledger().await.is_empty());
 }
