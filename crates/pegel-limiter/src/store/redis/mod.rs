@@ -25,7 +25,7 @@ mod upkeep;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering};
 use std::thread::JoinHandle;
 
 use futures_util::future::try_join_all;
@@ -65,7 +65,7 @@ pub(super) struct Shared {
     settings: Mutex<Settings>,
     /// Why this node cannot go on with what the store holds now.
     estrangement: Mutex<Option<Error>>,
-    is_persistent: bool,
+    is_persistent: AtomicBool,
     /// It is the source of a migration.
     is_source: bool,
     directory: Arc<Directory>,
@@ -163,7 +163,7 @@ impl Shared {
             secret: settings.secret,
             settings: settings.into(),
             estrangement: None.into(),
-            is_persistent,
+            is_persistent: is_persistent.into(),
             is_source,
             link,
             directory,
@@ -193,7 +193,7 @@ impl Shared {
     }
 
     pub(super) async fn bind(&self, mut policy: Policy) -> Result<Arc<Binding>, Error> {
-        self.check(&policy)?;
+        self.check(&policy).await?;
         self.keep_ledger_us.store(policy.store.keep_ledger.micros(), Ordering::Relaxed);
         let names = &self.lanes[0].names;
         loop {
@@ -226,7 +226,7 @@ impl Shared {
         Ok(())
     }
 
-    fn check(&self, policy: &Policy) -> Result<(), Error> {
+    async fn check(&self, policy: &Policy) -> Result<(), Error> {
         for limit in &policy.limits {
             let mut allowances = limit.by_plan.iter().flatten().chain([&limit.allowance]);
             if !matches!(limit.rule, Rule::Size)
@@ -235,14 +235,23 @@ impl Shared {
                 return Err(too_large(&limit.name));
             }
             if let Rule::Spend(_) = limit.rule {
-                self.require_persistence(&format!("the budget `{}`", limit.name))?;
+                self.require_persistence(&format!("the budget `{}`", limit.name)).await?;
             }
         }
-        policy.idempotency.as_ref().map_or(Ok(()), |_| self.require_persistence("idempotency records"))
+        if policy.idempotency.is_some() {
+            self.require_persistence("idempotency records").await?;
+        }
+        Ok(())
     }
 
-    fn require_persistence(&self, what: &str) -> Result<(), Error> {
-        if self.is_persistent || self.link.url().is_volatile {
+    async fn require_persistence(&self, what: &str) -> Result<(), Error> {
+        if self.is_persistent.load(Ordering::Relaxed) || self.link.url().is_volatile {
+            return Ok(());
+        }
+        // The operator may have followed the advice below.
+        let infos = try_join_all(self.lanes.iter().map(|lane| self.read(lane, cmd("INFO")))).await?;
+        if infos.into_iter().all(|info| Info(info).is_persistent()) {
+            self.is_persistent.store(true, Ordering::Relaxed);
             return Ok(());
         }
         Err(Error::Unsuitable(format!(

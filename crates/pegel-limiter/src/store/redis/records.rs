@@ -72,7 +72,7 @@ impl Shared {
         now: Timestamp,
     ) -> Result<bool, Error> {
         if Directory::TABLES.contains(&table) {
-            self.require_persistence("keys or overrides")?;
+            self.require_persistence("keys or overrides").await?;
         }
         if table == OVERRIDES
             && let Ok(Override { limit, allowance, .. }) = serde_json::from_slice(&record.value)

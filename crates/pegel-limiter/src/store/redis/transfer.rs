@@ -183,7 +183,7 @@ impl Transfer {
     }
 
     pub(in crate::store) async fn write_ledger(&mut self, page: Vec<LedgerEntry>) -> Result<(), Error> {
-        self.redis.require_persistence("the ledger")?;
+        self.redis.require_persistence("the ledger").await?;
         let writes = page.iter().map(|entry| {
             let body = wire::ledger_entry(&ledger::member(entry, &self.redis.secret));
             self.redis.lanes[self.redis.partition_at(entry.id)].command(body, None, false)

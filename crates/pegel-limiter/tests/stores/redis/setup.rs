@@ -28,10 +28,12 @@ async fn a_server_that_would_forget_is_refused() {
             .await
             .contains("would lose idempotency records")
     );
-    let rig = Rig::new(at(&url), RATE).await;
+    let mut rig = Rig::new(at(&url), RATE).await;
     let stored = rig.limiter.records().put(KEYS, "k", vec![], Timestamp::NEVER, Expect::Any).await;
     assert!(stored.unwrap_err().to_string().contains("would lose keys"));
     assert_eq!(Rig::new(at(&format!("{url}&volatile=true")), BUDGET).await.send("a", 1).await, [200]);
+    server.ask("CONFIG SET appendonly yes");
+    rig.reload(BUDGET).await.unwrap();
 }
 
 #[tokio::test]
