@@ -14,7 +14,8 @@ use crate::ticket::Charge;
 
 /// The store keeps a lease for 15 s, so two renewals in a row may fail.
 const RENEWAL: Span = Span::from_seconds(4);
-/// Operations that wait out an outage. Beyond this, holds that the store knows stay charged in full.
+/// Operations that wait out an outage; a metered request is two. Beyond this, holds that the store knows stay
+/// charged in full.
 const MOST_QUEUED: usize = 200_000;
 /// Counters whose charges wait out an outage.
 const MOST_OWED: usize = 1_000_000;
@@ -26,7 +27,8 @@ pub(super) struct Backlog {
     owed: HashMap<(Subject, MeterId), (Arc<Binding>, Charge, Timestamp)>,
     /// The leases in the store that belong to this process.
     held: HashMap<u64, Charges>,
-    /// The places that were taken during an outage, and that the store does not know yet.
+    /// The places that were taken during an outage, and the holds that did not fit the queue. The store does not know
+    /// them yet.
     unwritten: HashMap<u64, Charges>,
     renewed_at: Timestamp,
     /// What did not fit.
@@ -55,12 +57,15 @@ impl Backlog {
         taken.extend(self.queue.drain(..self.queue.len().min(most.saturating_sub(taken.len()))));
     }
 
-    pub(super) fn push(&mut self, operation: Operation) {
-        if self.queue.len() < MOST_QUEUED {
+    /// False if it did not fit.
+    pub(super) fn push(&mut self, operation: Operation) -> bool {
+        let fits = self.queue.len() < MOST_QUEUED;
+        if fits {
             self.queue.push_back(operation);
         } else {
             self.lost += 1;
         }
+        fits
     }
 
     /// `used` is all that the counter holds after the charge. What was owed beyond it has expired.

@@ -139,7 +139,8 @@ fn write_back_later(backlog: &mut Backlog, charges: &Charges, ruling: &Ruling) {
     let holds = charges.only(|rule| matches!(rule, Rule::Tokens(_) | Rule::Spend(_)));
     if holds.is_some() || charges.entry.is_some() {
         let list = holds.as_ref().map_or_default(|holds| holds.list.clone());
-        backlog.push(Operation::Force(Charges { list, ..charges.clone() }));
+        let is_queued = backlog.push(Operation::Force(Charges { list, ..charges.clone() }));
+        // A settlement must not take from the store a hold that it never got.
+        holds.into_iter().for_each(|holds| backlog.hold(holds, is_queued));
     }
-    holds.into_iter().for_each(|holds| backlog.hold(holds, true));
 }

@@ -123,3 +123,22 @@ async fn a_full_store_can_be_left_or_trimmed_by_a_new_node() {
     let rig = Rig { limiter: Limiter::open(policy, time.clock()).await.unwrap(), time, place };
     assert!(rig.ledger().await.is_empty());
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_hold_that_does_not_fit_the_backlog_takes_nothing_from_others() {
+    let server = Server::start("");
+    let rig = impatient(&server, POLICY).await;
+    rig.admit("a", |request| request.tokens = 50).await.ticket.settle(used_tokens(50));
+    let mut filler = rig.admit("b", |_| {}).await.ticket;
+    let thaw = server.freeze();
+    eventually("the outage", async || rig.limiter.fault().is_some()).await;
+    for _ in 0..200_000 {
+        filler = rig.limiter.resume(filler.detach(rig.time.now()).unwrap());
+    }
+    let running = rig.admit("a", |request| request.tokens = 40).await.ticket;
+    thaw();
+    recovery(&rig).await;
+    running.settle(used_tokens(10));
+    assert_eq!(rig.used("a", "tokens").await, (60, 0));
+}
