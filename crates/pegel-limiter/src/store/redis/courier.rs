@@ -119,7 +119,7 @@ impl Courier {
     async fn call_until_taken(&mut self) -> Vec<Vec<u8>> {
         let mut is_late = false;
         loop {
-            let cause = match self.shared.link.insist(|| self.call(is_late)).await {
+            let cause = match self.shared.link.insist(&self.lane.names, || self.call(is_late)).await {
                 Ok(replies) => return replies,
                 Err(cause) => cause,
             };

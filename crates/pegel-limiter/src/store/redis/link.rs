@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -31,9 +32,16 @@ type Host = (String, u16);
 
 pub(super) struct Link {
     dialer: Dialer,
-    connection: ArcSwap<Connection>,
+    /// One for each partition. They share a connection until some of them fail.
+    ways: Box<[Way]>,
     reconnecting: Arc<tokio::sync::Mutex<()>>,
     runtime: Handle,
+}
+
+struct Way {
+    connection: ArcSwap<Connection>,
+    /// It is to get the next new connection.
+    has_failed: AtomicBool,
 }
 
 enum Connection {
@@ -66,13 +74,10 @@ impl Link {
         let dialer = Dialer { url, certificates };
         let connection = dialer.connect().await;
         let connection =
-            connection.map_err(|error| Error::unavailable(format!("{}: {error}", dialer.url)))?;
-        Ok(Arc::new(Self {
-            dialer,
-            connection: ArcSwap::from_pointee(connection),
-            reconnecting: Arc::default(),
-            runtime: Handle::current(),
-        }))
+            Arc::new(connection.map_err(|error| Error::unavailable(format!("{}: {error}", dialer.url)))?);
+        let way = |_| Way { connection: Arc::clone(&connection).into(), has_failed: false.into() };
+        let ways = Names::of_partitions(&dialer.url).map(way).collect();
+        Ok(Arc::new(Self { dialer, ways, reconnecting: Arc::default(), runtime: Handle::current() }))
     }
 
     pub(super) fn url(&self) -> &RedisUrl {
@@ -85,7 +90,7 @@ impl Link {
         T: FromRedisValue + Send + 'static,
     {
         let (link, names) = (Arc::clone(self), names.clone());
-        let asking = async move { link.insist(|| link.send(&names, &command)).await };
+        let asking = async move { link.insist(&names, || link.send(&names, &command)).await };
         self.runtime.spawn(asking).await.map_err(Error::unavailable)?
     }
 
@@ -103,25 +108,33 @@ impl Link {
     }
 
     /// Repeats a call, on a new connection if need be, until it succeeds or the deadline has passed.
-    pub(super) async fn insist<T, F>(self: &Arc<Self>, call: impl Fn() -> F) -> Result<T, Error>
+    pub(super) async fn insist<T, F>(
+        self: &Arc<Self>,
+        names: &Names,
+        call: impl Fn() -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = RedisResult<T>>,
     {
-        let (mut used, mut cause) = (self.connection.load_full(), None);
+        let way = &self.ways[names.partition];
+        let (mut used, mut cause) = (way.connection.load_full(), None);
         let trying = async {
             loop {
                 match call().await {
-                    Ok(value) => return value,
+                    Ok(value) => {
+                        way.has_failed.store(false, Ordering::Relaxed);
+                        return value;
+                    }
                     Err(error) => cause = Some(error),
                 }
-                self.replace(&used);
+                self.replace(names.partition, &used);
                 sleep(BETWEEN_TRIES).await;
-                used = self.connection.load_full();
+                used = way.connection.load_full();
             }
         };
         let deadline = self.url().timeout;
         timeout(deadline.into(), trying).await.map_err(|_| {
-            self.replace(&used);
+            self.replace(names.partition, &used);
             cause
                 .map_or_else(|| Error::unavailable(format!("no reply within {deadline}")), Error::unavailable)
         })
@@ -129,7 +142,7 @@ impl Link {
 
     /// One try, without a deadline.
     pub(super) async fn send<T: FromRedisValue>(&self, names: &Names, command: &Cmd) -> RedisResult<T> {
-        let reply = match &*self.connection.load_full() {
+        let reply = match &*self.ways[names.partition].connection.load_full() {
             Connection::Primary(connection, _) => connection.clone().send_packed_command(command).await,
             Connection::Cluster(connection) => {
                 let route =
@@ -142,24 +155,33 @@ impl Link {
 
     /// A demoted primary may take writes for seconds, and they are lost. So this does not wait for an error.
     pub(super) async fn follow_sentinels(self: &Arc<Self>) {
-        let used = self.connection.load_full();
+        let used = self.ways[0].connection.load_full();
         if let (Topology::Sentinel(name), Connection::Primary(_, host)) = (&self.url().topology, &*used)
             && self.dialer.primary_named(name).await.is_ok_and(|primary| primary != *host)
         {
-            self.replace(&used);
+            self.replace(0, &used);
         }
     }
 
-    /// Connects anew in the background. Until that succeeds the old connection stays, as parts of a Cluster may work.
-    fn replace(self: &Arc<Self>, failed: &Arc<Connection>) {
-        let Ok(turn) = Arc::clone(&self.reconnecting).try_lock_owned() else { return };
-        if !Arc::ptr_eq(failed, &self.connection.load()) {
+    /// Connects anew in the background, for the partitions that have failed. The others stay where they are: a Cluster
+    /// connection that was made while a primary hangs keeps looking for it, and holds up all its calls meanwhile.
+    fn replace(self: &Arc<Self>, partition: usize, failed: &Arc<Connection>) {
+        let way = &self.ways[partition];
+        if !Arc::ptr_eq(failed, &way.connection.load()) {
             return;
         }
+        way.has_failed.store(true, Ordering::Relaxed);
+        let Ok(turn) = Arc::clone(&self.reconnecting).try_lock_owned() else { return };
         let link = Arc::clone(self);
         self.runtime.spawn(async move {
-            match link.dialer.connect().await {
-                Ok(connection) => link.connection.store(Arc::new(connection)),
+            match link.dialer.connect().await.map(Arc::new) {
+                Ok(connection) => {
+                    // This one moves even if a call has succeeded meanwhile, as calls on a demoted primary do.
+                    link.ways[partition].has_failed.store(true, Ordering::Relaxed);
+                    for way in link.ways.iter().filter(|way| way.has_failed.swap(false, Ordering::Relaxed)) {
+                        way.connection.store(Arc::clone(&connection));
+                    }
+                }
                 Err(error) => tracing::debug!(%error, "cannot connect to the store"),
             }
             sleep(5 * BETWEEN_TRIES).await;

@@ -23,29 +23,32 @@ pub(super) const TABLES: [&str; 8] =
 
 /// The start of all keys of one partition.
 #[derive(Clone)]
-pub(super) struct Names(String);
+pub(super) struct Names {
+    start: String,
+    pub(super) partition: usize,
+}
 
 impl Names {
     pub(super) fn of_partitions(url: &RedisUrl) -> impl ExactSizeIterator<Item = Self> {
         let count = if url.topology == Topology::Cluster { CLUSTER_PARTITIONS } else { 1 };
-        (0..count).map(|number| Self(format!("{}:{{{number}}}:", url.prefix)))
+        (0..count).map(|partition| Self { start: format!("{}:{{{partition}}}:", url.prefix), partition })
     }
 
     pub(super) fn key(&self, name: &str) -> String {
-        format!("{}{name}", self.0)
+        format!("{}{name}", self.start)
     }
 
     pub(super) fn subject(&self, subject: Subject) -> smallvec::SmallVec<u8, 112> {
         let mut digits = [0; 32];
         _ = hex::encode_to_slice(subject.0.map(u64::to_be_bytes).as_flattened(), &mut digits);
-        let mut key = smallvec::SmallVec::from(self.0.as_bytes());
+        let mut key = smallvec::SmallVec::from(self.start.as_bytes());
         key.extend_from_slice_copy(&digits);
         key
     }
 
     /// The subject whose key this is.
     pub(super) fn subject_in(&self, key: &[u8]) -> Option<Subject> {
-        let digits = key.strip_prefix(self.0.as_bytes()).filter(|digits| digits.len() == 32)?;
+        let digits = key.strip_prefix(self.start.as_bytes()).filter(|digits| digits.len() == 32)?;
         str::from_utf8(digits).ok()?.parse().ok()
     }
 }

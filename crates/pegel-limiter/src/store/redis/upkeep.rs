@@ -72,7 +72,8 @@ impl Shared {
         let (mut batch, key) = (Batch::default(), lane.names.key(NODE));
         batch.add(Operation::Command(command), self.context(now));
         loop {
-            let replies = self.link.insist(|| batch.send(&self.link, &lane.names, &key, 0, false)).await?;
+            let replies =
+                self.link.insist(&lane.names, || batch.send(&self.link, &lane.names, &key, 0, false)).await?;
             if replies.first().and_then(|reply| reply.last()) != Some(&wire::YES) {
                 return Ok(());
             }

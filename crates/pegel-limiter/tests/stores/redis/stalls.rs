@@ -1,5 +1,7 @@
 //! A store that stalls, falls behind or is full.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::{join, join_all};
 use pegel_limiter::{Expect, Limiter, Settlement, Span, migrate};
 
@@ -10,6 +12,7 @@ use crate::rig::{Place, Rig};
 const POLICY: &str = "[limits]
     places = { concurrent = 1 }
     tokens = { tokens = 1000, window = 'day' }";
+const STRICT: &str = "[limits.strict]\nrequests = 9999\nwindow = 'day'\noutage = 'refuse'";
 
 async fn impatient(server: &Server, policy: &str) -> Rig {
     Rig::new(at(&format!("redis://{}?timeout=2s", server.address())), policy).await
@@ -58,9 +61,8 @@ async fn a_request_that_the_store_runs_late_keeps_its_ledger_entry() {
 #[tokio::test]
 #[ignore = "needs redis-server; run scripts/test"]
 async fn requests_that_queue_past_the_deadline_start_an_outage() {
-    let (server, policy) =
-        (Server::start(""), "[limits.strict]\nrequests = 9999\nwindow = 'day'\noutage = 'refuse'");
-    let rig = Rig::new(at(&format!("redis://{}?{PATIENT}", server.address())), policy).await;
+    let server = Server::start("");
+    let rig = Rig::new(at(&format!("redis://{}?{PATIENT}", server.address())), STRICT).await;
     // The store answers each call in time. What the first could not carry has then waited for so long.
     let refused_after = async |wait| {
         let thaw = server.freeze();
@@ -141,4 +143,26 @@ async fn a_hold_that_does_not_fit_the_backlog_takes_nothing_from_others() {
     recovery(&rig).await;
     running.settle(used_tokens(10));
     assert_eq!(rig.used("a", "tokens").await, (60, 0));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run scripts/test"]
+async fn a_frozen_primary_of_a_cluster_stops_only_its_own_subjects() {
+    let nodes = Server::cluster();
+    let url = format!("redis+cluster://{}?timeout=1s", nodes[0].address());
+    let rig = Rig::new(at(&url), STRICT).await;
+    let users: Vec<_> = (0..60).map(|number| number.to_string()).collect();
+    let sweep = async || join_all(users.iter().map(|user| rig.send(user, 1))).await.concat();
+    let thaw = nodes[1].freeze();
+    let (first, since) = (sweep().await, Instant::now());
+    // The client's own deadlines run on the real clock, and a new connection takes some seconds to give up on a node.
+    let mut last = first.clone();
+    while last == first && since.elapsed() < Duration::from_secs(10) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        last = sweep().await;
+    }
+    thaw();
+    assert!(first.contains(&200) && first.contains(&503));
+    assert_eq!(last, first);
+    recovery(&rig).await;
 }
