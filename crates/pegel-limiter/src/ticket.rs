@@ -163,6 +163,11 @@ impl Ticket {
         self.end(entry.map(LedgerChange::Remove), |_, _| Some(Ending::Cancel));
     }
 
+    /// Gives back its attempts, for a request that never reached whoever would have judged them.
+    pub fn cancel_attempts(&mut self) {
+        self.end(None, |limit, _| matches!(limit.rule, Rule::Attempts(_)).then_some(Ending::Cancel));
+    }
+
     /// Forgets the charges that nothing but a cancellation would end.
     pub(crate) fn keep_open_charges(&mut self) {
         let Some((limiter, receipt)) = self.0.as_deref_mut() else { return };

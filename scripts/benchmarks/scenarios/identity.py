@@ -34,6 +34,7 @@ def identity(bench: Bench) -> list[Target]:
     application = servers.start_nginx(bench, "application", whoami, core=LOAD_CORE)
     sessions = f'[identity.sessions]\nsecret = "{SECRET}"\n' + servers.three_limits()
     lookup = f'[identity.lookup]\nurl = "{application.url}"\ncache = "1h"\nper_ip = {servers.PLENTY}\n'
+    lookup = "trusted_proxies = []\n" + lookup
     tokens = Load([request(PATH, {"Authorization": f"Bearer {token(user)}"}) for user in servers.KEYS])
     contenders = [
         Contender(servers.pegel(bench, upstream, name="key"), servers.ADMITTED),

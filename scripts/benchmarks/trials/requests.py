@@ -72,7 +72,7 @@ def expanding_bodies(bench: Bench) -> list[Target]:
     """200 bodies of 1 MB that would each decode to 1 GB, 50 at once"""
     stand = Stand(bench, cap_mb=512)
     body = post(CHAT_PATH, gzip.compress(bytes(10 * MIB)) * 100, "gzip")
-    return stand.verdict(*send(stand, [body] * 200, 50, 413, 503))
+    return stand.verdict(*send(stand, [body] * 200, 50, 413, 429, 503))
 
 
 def dense_json(bench: Bench) -> list[Target]:
@@ -84,7 +84,7 @@ def dense_json(bench: Bench) -> list[Target]:
         "/login": b'{%b"user":1}' % members,
     }
     bodies = [post(path, gzip.compress(text), "gzip") for path, text in texts.items()]
-    return stand.verdict(*send(stand, bodies * 4, 4, 400))
+    return stand.verdict(*send(stand, bodies * 4, 4, 400, 429))
 
 
 def tangled_paths(bench: Bench) -> list[Target]:

@@ -82,9 +82,13 @@ impl PolicyFile {
             plans,
             attributes: defined.chain(Attribute::DERIVED).chain(decide.descriptors.attributes()).collect(),
             body_attributes: attributes.in_body().cloned().chain([Attribute::Model]).collect(),
+            request_attributes: &attributes,
         };
         let mut limits = limits(self.limits, &self.plans, &scope, context)?;
         identity.check_spellings(&limits, context);
+        if limits.iter().any(Limit::reads_body) {
+            server.declare_decoding_guard(context);
+        }
         let mut guards = std::mem::take(&mut context.guards);
         number(limits.iter_mut().chain(guards.iter_mut().map(|(_, guard)| guard)));
         let all: Vec<&Limit> = limits.iter().chain(guards.iter().map(|(_, guard)| guard)).collect();

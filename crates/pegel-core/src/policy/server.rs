@@ -10,7 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Context;
-use crate::{ByteSize, Span};
+use crate::limit::Rule;
+use crate::{Attribute, ByteSize, Per, Span};
 
 /// Where the gateway listens, and the bounds on what a client may hold.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -85,6 +86,14 @@ impl Server {
         }
         self.tls = self.tls.map(|tls| tls.compile("server", context));
         self
+    }
+
+    /// The guard on the kibibytes that a caller's refused requests were decoded to.
+    pub const DECODING_GUARD: &str = "decoding";
+
+    pub(super) fn declare_decoding_guard(&self, context: &mut Context) {
+        let (amount, rule) = (4 * self.max_body.0.div_ceil(1 << 10), Rule::Bucket(Span::from_seconds(60)));
+        context.guard(Self::DECODING_GUARD, "decoding", Per::new([Attribute::Caller]), amount, rule);
     }
 
     /// The most workers that can be asked for.

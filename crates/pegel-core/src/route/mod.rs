@@ -64,7 +64,7 @@ impl Route {
     /// Whether any reading of the request falls under this route. For limits and guards.
     pub fn may_match(&self, target: &Target<'_>) -> bool {
         self.has_method(target.method())
-            && target.may_be(|reading| self.covers(reading, |part, _, folded| part == folded))
+            && target.may_be_routed_as(|reading| self.covers(reading, |part, _, folded| part == folded))
     }
 
     /// Whether every reading of the request falls under this route. For choosing an upstream.

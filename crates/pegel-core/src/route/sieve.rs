@@ -38,7 +38,7 @@ impl Sieve {
     /// By entry: `false` only if none of its routes [may match](Route::may_match).
     pub(crate) fn passes(&self, target: &Target<'_>) -> Vec<bool> {
         let mut passes = self.is_everywhere.clone();
-        let is_unreadable = target.may_be(|reading| {
+        let is_unreadable = target.may_be_routed_as(|reading| {
             self.root.mark(reading.trim_prefix('/'), &mut passes);
             false
         });

@@ -60,6 +60,16 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// The same, where a path may also end in a format: Rails runs `POST /login` for `POST /login.json`. A read
+    /// of such a path is more likely a file's.
+    pub(super) fn may_be_routed_as(&self, mut is_it: impl FnMut(&str) -> bool) -> bool {
+        let may_name_format = !matches!(self.method, "GET" | "HEAD");
+        self.may_be(|reading| {
+            let stem = || reading.rsplit_once('.').filter(|(_, format)| !format.contains('/'));
+            is_it(reading) || (may_name_format && stem().is_some_and(|(stem, _)| is_it(stem)))
+        })
+    }
+
     fn spelling(&self) -> Option<&Spelling> {
         let analyse = |path| Box::new(Spelling { readings: readings(path), is_plain: is_plain(path) });
         self.unusual.get_or_init(|| (!is_canonical(self.path)).then(|| analyse(self.path()))).as_deref()

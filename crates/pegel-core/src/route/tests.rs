@@ -28,6 +28,14 @@ fn odd_spellings_restrict_and_never_favour() {
 }
 
 #[test]
+fn a_format_does_not_take_a_changing_request_off_its_route() {
+    assert_eq!(matches("/login", "POST", "/login.json"), (true, false));
+    for (method, path) in [("GET", "/login.js"), ("POST", "/login.d/other"), ("POST", "/logins.json")] {
+        assert_eq!(matches("/login", method, path), (false, false), "{path}");
+    }
+}
+
+#[test]
 fn plain_spellings_match_by_whole_segments() {
     for (route, path, expected) in [
         ("/health", "/health", true),

@@ -132,16 +132,21 @@ impl<'a> Values<'a> {
 
     #[inline]
     fn remaining(&self, check: &Check<'_>, scope: Scope) -> u64 {
-        let is_waiting =
-            || self.decision.refusal.as_ref().is_some_and(|refusal| refusal.reason.status() == 429);
-        if (scope == Scope::Main || check.is_over) && is_waiting() { 0 } else { check.remaining() }
+        if (scope == Scope::Main || check.is_over) && self.is_waiting() { 0 } else { check.remaining() }
     }
 
-    /// For the limit behind a 429 it agrees with `Retry-After`.
+    #[inline]
+    fn is_waiting(&self) -> bool {
+        self.decision.refusal.as_ref().is_some_and(|refusal| refusal.reason.status() == 429)
+    }
+
+    /// For the limit behind a 429 it agrees with `Retry-After`. So it does for the reported one, where the 429 is
+    /// from none of the policy's.
     #[inline]
     fn reset(&self, check: &Check<'_>) -> Timestamp {
         match self
             .waited_for()
+            .or(self.main.filter(|_| self.is_waiting()))
             .filter(|refuser| std::ptr::eq(*refuser, check))
             .and_then(|_| self.decision.wait())
         {

@@ -91,7 +91,12 @@ impl<'a> Exchange<'a> {
     ) -> Response<ResponseBody<R>> {
         let mut response = match answer {
             Ok(response) => response,
-            Err(failure) => return self.failed(failure.refusal, &mut ticket).map(ResponseBody::whole),
+            Err(failure) => {
+                if !failure.was_sent {
+                    ticket.cancel_attempts();
+                }
+                return self.failed(failure.refusal, &mut ticket).map(ResponseBody::whole);
+            }
         };
         let status = response.status();
         // The meter has taken it only where the caller has a budget.

@@ -54,6 +54,9 @@ impl Gate {
                     watched.await.map(|response| response.map(ResponseBody::metered))
                 }
             };
+            if answer.as_ref().is_err_and(|failure| !failure.was_sent) {
+                ticket.cancel_attempts();
+            }
             let status = status_of(&answer);
             ticket.answered(status.as_u16());
             answer.map(|mut response| {

@@ -5,7 +5,8 @@ use http::header::{CONTENT_ENCODING, UPGRADE};
 use http::request::Parts;
 use http_body::Body;
 use pegel_core::limit::Limit;
-use pegel_core::{Attribute, Money, Needs, Refusal, Request};
+use pegel_core::policy::Server;
+use pegel_core::{Attribute, Money, Needs, Reason, Refusal, Request};
 use pegel_limiter::{Admission, Ticket};
 
 use super::Gate;
@@ -14,6 +15,9 @@ use super::measure::{endpoint, measure};
 use crate::body::BufferedBody;
 use crate::metering::{Quote, explain_budget};
 use crate::{BoxError, RequestBody};
+
+/// The most that deflate can make of a byte.
+const MOST_EXPANSION: u64 = 1_032;
 
 impl Gate {
     /// What the limits that `is_asked` accepts must know of the body.
@@ -62,7 +66,38 @@ impl Gate {
     }
 
     /// The quote is that of an admitted request whose answer must be metered.
+    ///
+    /// A few kilobytes can take long to decode and read, and a refusal charges no limit. So a guard counts the
+    /// decoded bytes of a caller's refused requests.
     pub(super) async fn admit_with_body<B: Body<Data = Bytes, Error: Into<BoxError>>>(
+        &self,
+        head: &mut Parts,
+        body: &mut RequestBody<B>,
+        request: &mut Request<'_>,
+        needs: &Needs<'_>,
+    ) -> (Admission<'_>, Option<Box<Quote>>) {
+        if !head.headers.contains_key(CONTENT_ENCODING) || !must_read(head, body, request, needs) {
+            return self.read_and_admit(head, body, request, needs).await;
+        }
+        let largest = self.policy().server.max_body.0.div_ceil(1 << 10);
+        let mut decoding =
+            Request { ip: request.ip, ..Request::default().by(request.identity).costing(largest) };
+        let guards = self.policy().guard(Server::DECODING_GUARD, &decoding);
+        let room = self.limiter.dry_run_on(guards, &decoding).await;
+        if room.refuser().is_some() {
+            let refusal =
+                Refusal::new(Reason::Rate, "Too many of this caller's compressed requests were refused.");
+            return (self.refuse_early(request, Refusal { wait: room.wait(), ..refusal }).await, None);
+        }
+        let (admission, quote) = Box::pin(self.read_and_admit(head, body, request, needs)).await;
+        if !admission.decision.is_admitted() {
+            decoding.cost = Some(request.bytes.div_ceil(1 << 10).min(largest));
+            _ = self.limiter.guard(Server::DECODING_GUARD, &decoding).await;
+        }
+        (admission, quote)
+    }
+
+    async fn read_and_admit<B: Body<Data = Bytes, Error: Into<BoxError>>>(
         &self,
         head: &mut Parts,
         body: &mut RequestBody<B>,
@@ -107,7 +142,13 @@ impl Gate {
         }
         let mut whole = None;
         if reads {
-            whole = Some(self.buffers.read(&head.headers, std::mem::take(body)).await?);
+            let read = self.buffers.read(&head.headers, std::mem::take(body)).await;
+            // Nobody knows how far it was decoded, so it counts as the most that it could have been.
+            if read.is_err() && head.headers.contains_key(CONTENT_ENCODING) {
+                request.bytes =
+                    if request.bytes == 0 { u64::MAX } else { request.bytes.saturating_mul(MOST_EXPANSION) };
+            }
+            whole = Some(read?);
         }
         let mut model = measure(&self.limiter, head, whole.as_ref(), request, needs).await;
         if model.is_err() {

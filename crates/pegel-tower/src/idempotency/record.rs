@@ -112,7 +112,7 @@ impl Entry {
             )),
             State::NotKept => Err(for_good(
                 "idempotency_answer_not_kept",
-                "The first request with this Idempotency-Key has run, but its answer was too large to keep.",
+                "The first request with this Idempotency-Key has run, but there was no room to keep its answer.",
             )),
         }
     }

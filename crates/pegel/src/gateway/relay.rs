@@ -36,7 +36,7 @@ impl Handler for Relay {
         client: &Client,
         live: &Arc<Live>,
     ) -> impl Future<Output = Response<Self::Body>> + Send {
-        if let Err(problem) = proxy::normalise(&mut request) {
+        if let Err(problem) = proxy::normalise(&mut request, live.policy().address.trusts(client.ip)) {
             return Right(Left(ready(
                 live.gate.refuse(&request, &Refusal::new(Reason::BadRequest, problem)),
             )));

@@ -86,11 +86,13 @@ fn check(policy: &Policy) -> Result<(), String> {
         );
     }
     let per_ip = policy.limits.iter().find(|limit| limit.per.attributes().contains(&Attribute::Ip));
-    if let Some(limit) = per_ip.filter(|_| !policy.address.is_stated()) {
+    let per_ip = per_ip.map(|limit| format!("the limit `{}`", limit.name));
+    let per_ip =
+        per_ip.or_else(|| policy.identity.lookup.as_ref().map(|_| "`identity.lookup.per_ip`".into()));
+    if let Some(what) = per_ip.filter(|_| !policy.address.is_stated()) {
         return Err(format!(
-            "the limit `{}` counts per IP, so the top of the policy must state `trusted_proxies`: \
-             `[]` if clients connect directly, or else the addresses of the load balancers",
-            limit.name
+            "{what} counts per IP, so the top of the policy must state `trusted_proxies`: \
+             `[]` if clients connect directly, or else the addresses of the load balancers"
         ));
     }
     Ok(())

@@ -16,6 +16,10 @@ pub(crate) enum Direction {
 
 /// Follows the traffic on a socket and says when a wait has been too long.
 pub(crate) trait Pace: Unpin {
+    /// The peer may answer and close without reading all. What is written after that is dropped, so that the
+    /// answer, or else the end of the connection, is still read.
+    const MAY_ANSWER_EARLY: bool = false;
+
     fn moved(&mut self, direction: Direction, bytes: usize);
     fn poll_stalled(&mut self, direction: Direction, context: &mut Context<'_>) -> Poll<()>;
 }
@@ -35,6 +39,22 @@ impl<P: Pace> Socket<P> {
     /// Puts back bytes that were read ahead.
     pub(crate) fn unread(&mut self, bytes: &[u8]) {
         self.unread = [bytes, &self.unread].concat().into();
+    }
+
+    #[inline]
+    fn or_dropped(
+        written: Poll<io::Result<usize>>,
+        length: impl FnOnce() -> usize,
+    ) -> Poll<io::Result<usize>> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        match written {
+            Poll::Ready(Err(error))
+                if P::MAY_ANSWER_EARLY && matches!(error.kind(), BrokenPipe | ConnectionReset) =>
+            {
+                Poll::Ready(Ok(length()))
+            }
+            other => other,
+        }
     }
 
     #[inline]
@@ -82,6 +102,7 @@ impl<P: Pace> AsyncWrite for Socket<P> {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write(context, bytes);
+        let written = Self::or_dropped(written, || bytes.len());
         self.paced(Direction::Write, written, context)
     }
 
@@ -92,6 +113,7 @@ impl<P: Pace> AsyncWrite for Socket<P> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.tcp).poll_write_vectored(context, slices);
+        let written = Self::or_dropped(written, || slices.iter().map(|slice| slice.len()).sum());
         self.paced(Direction::Write, written, context)
     }
 

@@ -61,6 +61,8 @@ impl Drop for Silence {
 }
 
 impl Pace for Silence {
+    const MAY_ANSWER_EARLY: bool = true;
+
     #[inline]
     fn moved(&mut self, _: Direction, _: usize) {
         if let Some(stall) = &mut self.stall {

@@ -38,9 +38,10 @@ fn describes_client(name: &str) -> bool {
     may_be_listed && (is_listed(name) || (name.contains('_') && is_listed(&name.replace('_', "-"))))
 }
 
-/// Whether a header could identify the caller to a provider, or steer the operator's account there.
+/// Whether a header could identify the caller to a provider, steer the operator's account there, or hide
+/// the usage in its answer.
 fn is_private(name: &str) -> bool {
-    const NAMES: [&str; 11] = [
+    const NAMES: [&str; 12] = [
         "authorization",
         "proxy-authorization",
         "cookie",
@@ -48,6 +49,7 @@ fn is_private(name: &str) -> bool {
         "x-api-key",
         "x-goog-api-key",
         "x-goog-user-project",
+        "x-goog-fieldmask",
         "openai-organization",
         "openai-project",
         "x-method-override",

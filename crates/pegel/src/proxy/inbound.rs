@@ -12,9 +12,12 @@ use super::headers::{has_foreign_coding, has_item, remove_named};
 /// # Errors
 /// Why the request is malformed (RFC 9112 §3.2 and §6.1, RFC 9113 §8.3.1).
 #[inline]
-pub(crate) fn normalise<B: Body>(request: &mut Request<B>) -> Result<(), &'static str> {
-    // First, so that a client cannot name for removal a header that Pegel adds.
-    remove_named(request.headers_mut());
+pub(crate) fn normalise<B: Body>(request: &mut Request<B>, is_proxied: bool) -> Result<(), &'static str> {
+    // First, so that a client cannot name for removal a header that Pegel adds. Some proxies pass on their
+    // client's `Connection`, which must not remove what they added either.
+    if !is_proxied {
+        remove_named(request.headers_mut());
+    }
     let mut hosts = request.headers().get_all(HOST).iter();
     let host = hosts.next();
     if hosts.next().is_some() || host.is_some_and(|host| !is_host(host.as_bytes())) {

@@ -27,6 +27,7 @@ pub(crate) use inbound::{normalise, take_websocket};
 use pegel_core::policy::Policy;
 use pegel_core::{Reason, Refusal};
 use pegel_tower::{Failure, RequestBody, grpc};
+use percent_encoding::percent_decode_str;
 use service::Service;
 
 use crate::listener::{Client, ClientBody};
@@ -109,7 +110,7 @@ fn prepare(request: &mut Request<Upload>, service: &Service, passage: &Passage<'
             request.headers_mut().remove(name);
         }
         request.headers_mut().extend(service.settings.headers.clone());
-        remove_key_from_query(request.uri_mut());
+        clean_query(request.uri_mut());
     } else if !service.preserves_host {
         headers::note_original_host(request.headers_mut());
     }
@@ -123,14 +124,19 @@ fn prepare(request: &mut Request<Upload>, service: &Service, passage: &Passage<'
     if is_http2 { Protocol::Http2 } else { Protocol::Http1 }
 }
 
-/// Google's clients can send their key as `?key=`.
-fn remove_key_from_query(target: &mut Uri) {
-    let is_key = |pair: &str| matches!(pair.split_once('='), Some(("key" | "access_token", _)));
-    let Some(query) = target.query().filter(|query| query.split('&').any(is_key)) else { return };
-    let kept: Vec<&str> = query.split('&').filter(|pair| !is_key(pair)).collect();
+/// Google's clients can send their key as `?key=`. Its calls of the form `/model:verb` also take parameters that
+/// change the method, or cut the usage out of the answer.
+fn clean_query(target: &mut Uri) {
+    let is_unwanted = |pair: &str| {
+        let name = percent_decode_str(pair.split('=').next().unwrap_or("")).decode_utf8_lossy();
+        let is_steering = name == "fields" || (name.starts_with('$') && name != "$alt");
+        matches!(&*name, "key" | "access_token") || (is_steering && target.path().contains(':'))
+    };
+    let Some(query) = target.query().filter(|query| query.split('&').any(is_unwanted)) else { return };
+    let kept: Vec<&str> = query.split('&').filter(|pair| !is_unwanted(pair)).collect();
     let separator = if kept.is_empty() { "" } else { "?" };
-    if let Ok(without_key) = format!("{}{separator}{}", target.path(), kept.join("&")).parse() {
-        *target = without_key;
+    if let Ok(cleaned) = format!("{}{separator}{}", target.path(), kept.join("&")).parse() {
+        *target = cleaned;
     }
 }
 

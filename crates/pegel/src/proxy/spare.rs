@@ -17,7 +17,11 @@ impl Spare {
     /// Copies the request if sending it twice is harmless (RFC 9110 §9.2.2) and it has no body.
     #[inline]
     pub(super) fn keep(&mut self, request: &Request<Upload>) {
-        if !(request.method().is_idempotent() && request.body().is_end_stream()) {
+        let method = request.method();
+        // A key says that this PUT or DELETE must not run twice after all.
+        let may_repeat = method.is_safe()
+            || (method.is_idempotent() && !request.headers().contains_key("idempotency-key"));
+        if !(may_repeat && request.body().is_end_stream()) {
             return;
         }
         self.line = Some((request.method().clone(), request.uri().clone()));

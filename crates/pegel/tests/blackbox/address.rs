@@ -46,3 +46,11 @@ async fn an_untrusted_peer_is_one_bucket_and_gets_one_hint() {
     gateway.stop().await;
     assert_eq!(gateway.log_text().matches("ignoring forwarding headers").count(), 1);
 }
+
+#[tokio::test]
+async fn a_client_cannot_have_its_proxys_header_removed() {
+    let gateway = Gateway::start(&format!("trusted_proxies = ['127.0.0.1']\n{TWO_PER_IP}")).await;
+    let call = gateway.get("/").header("x-forwarded-for", "203.0.113.7");
+    assert_eq!(call.clone().times(2).await, [200, 200]);
+    call.header("connection", "x-forwarded-for").await.expect(429);
+}

@@ -168,3 +168,40 @@ async fn a_shadow_guard_refuses_no_body_that_it_cannot_read() {
     batch(json!([1, 2, 3])).await.expect(200).expect_header("x-ratelimit-remaining", 6);
     batch(json!("1,2,3")).await.expect(400);
 }
+
+#[tokio::test]
+async fn a_format_suffix_does_not_pass_the_guard() {
+    let policy = "limits.login = { routes = 'POST /login', attempts = 1, window = '1m' }";
+    let gateway = Gateway::start(policy).await;
+    assert_eq!([gateway.post("/login").await.status, gateway.post("/login.json").await.status], [200, 429]);
+}
+
+#[tokio::test]
+async fn a_folded_attribute_is_selected_in_any_spelling() {
+    let policy = "attributes.agent = { header = 'X-Agent', fold = true }
+                  limits.bots = { when.agent = 'GPTBot', requests = 1, window = '1m' }";
+    let gateway = Gateway::start(policy).await;
+    assert_eq!(gateway.get("/").header("x-agent", "gptBOT").times(2).await, [200, 429]);
+}
+
+#[tokio::test]
+async fn refused_compressed_bodies_are_not_decoded_without_end() {
+    let policy = "server.max_body = '64 KiB'
+                  attributes.account.body = 'email'
+                  limits.login = { per = 'account', attempts = 99, window = '1m' }";
+    let gateway = Gateway::start(policy).await;
+    let compressed = |source, text: String| {
+        let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        std::io::Write::write_all(&mut packed, text.as_bytes()).unwrap();
+        let call = post(&gateway, source, "/").header("content-type", "application/json");
+        call.header("content-encoding", "gzip").body(packed.finish().unwrap())
+    };
+    let (open, whole) = (format!("{{{}", " ".repeat(65_000)), format!("{{{}}}", " ".repeat(65_000)));
+    assert_eq!(compressed(1, whole.clone()).times(6).await, [200; 6]);
+    assert_eq!(compressed(1, open).times(5).await, [400, 400, 400, 400, 429]);
+    compressed(2, whole.clone()).await.expect(200);
+    let refusal = compressed(1, whole.clone()).await;
+    refusal.expect(429).expect_header("retry-after", 15);
+    gateway.advance("15s");
+    compressed(1, whole).await.expect(200);
+}

@@ -5,7 +5,7 @@ use crate::harness::*;
 fn policy(application: &Upstream, settings: &str) -> String {
     let lookup = format!("url = '{}/whoami'\ncookie = 'sid'\n{settings}", application.url());
     let limit = "[limits.minute]\nrequests = 200\nwindow = '1m'\n[plans.pro]\nminute = 500";
-    format!("[identity]\nrequired = true\n[identity.lookup]\n{lookup}\n{limit}")
+    format!("trusted_proxies = []\n[identity]\nrequired = true\n[identity.lookup]\n{lookup}\n{limit}")
 }
 
 /// Knows the keys that start with `good`, and one session.
@@ -130,4 +130,10 @@ async fn passwords_under_a_login_guard_are_not_looked_up() {
     let (gateway, application) = start("[attributes]\naccount = { basic = true }").await;
     gateway.get("/").header("authorization", "Basic YW5uOnB3").await.expect(401);
     assert_eq!(application.count(), 0);
+}
+
+#[tokio::test]
+async fn it_does_not_start_without_knowing_whose_address_counts() {
+    let policy = policy(&Upstream::start(), "").replace("trusted_proxies = []", "");
+    Setup::policy(&policy).fail_to_start().await.expect(2).expect_error("`trusted_proxies`");
 }

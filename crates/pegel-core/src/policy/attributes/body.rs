@@ -99,7 +99,10 @@ fn read_pairs(reading: &mut Reading<'_>, text: &[u8], place: fn(usize) -> Place)
     let with_semicolons = text.split(|&byte| byte == b'&').filter(|pair| pair.contains(&b';'));
     for (name, value) in pairs(text, b'&').chain(with_semicolons.flat_map(|pair| pairs(pair, b';'))) {
         // IIS reads `%u0065` as `e`.
-        if name.windows(2).any(|bytes| bytes.eq_ignore_ascii_case(b"%u")) {
+        let is_wide_escape = |bytes: &[u8]| {
+            bytes[..2].eq_ignore_ascii_case(b"%u") && bytes[2..].iter().all(u8::is_ascii_hexdigit)
+        };
+        if name.windows(6).any(is_wide_escape) {
             return Err(reading.unreadable("a field's name has a broken percent escape"));
         }
         let Some(field) = wanted_field(reading, &decoded(name), value)? else { continue };

@@ -12,6 +12,7 @@ use ipnet::IpNet;
 use jiff::tz::TimeZone;
 pub(super) use plans::apply_plans;
 
+use super::RequestAttributes;
 use super::context::GUARD_PREFIX;
 use super::{Context, OneOrMany, Problem, closest};
 use crate::limit::{
@@ -31,6 +32,7 @@ pub(super) struct Scope<'a> {
     pub(super) attributes: Vec<Attribute>,
     /// Those of them that only a request's body shows.
     pub(super) body_attributes: Vec<Attribute>,
+    pub(super) request_attributes: &'a RequestAttributes,
 }
 
 struct Compiler<'a, 'c> {
@@ -274,7 +276,10 @@ impl Compiler<'_, '_> {
             {
                 self.problem(fields, format!("there is no plan `{value}`")).suggest(&value, plans)
             }
-            _ => return Some(Pattern::Text(value)),
+            _ => {
+                let folded = self.scope.request_attributes.normalised(attribute, &value);
+                return Some(Pattern::Text(folded.map_or(value, Into::into)));
+            }
         };
         None
     }

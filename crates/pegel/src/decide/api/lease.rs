@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use pegel_core::policy::Decide;
 use pegel_core::{Span, Timestamp};
-use pegel_limiter::{Error, Expect, Limiter, Receipt, Settlement, Ticket};
+use pegel_limiter::{Error, Expect, Limiter, Receipt, Ticket};
 use serde::{Deserialize, Serialize};
 
 use super::form::{Outcome, Renewal};
@@ -76,7 +76,7 @@ pub(super) async fn keep(
         Ok(_) => Ok(Some(id)),
         Err(_) if !lease.hold.as_ref().is_some_and(|hold| hold.has_money()) => Ok(None),
         Err(error) => {
-            limiter.resume(lease.receipt).settle(Settlement::nothing());
+            limiter.resume(lease.receipt).cancel();
             Err(error)
         }
     }

@@ -30,12 +30,17 @@ async fn a_get_that_meets_a_closing_connection_is_sent_again_and_counted_once() 
 }
 
 #[tokio::test]
-async fn a_get_is_sent_again_only_once_and_a_post_never() {
-    for (method, tries) in [("GET", 2), ("POST", 1)] {
+async fn a_get_is_sent_again_only_once_and_a_post_or_keyed_request_never() {
+    for (method, header, tries) in [
+        ("GET", "accept", 2),
+        ("DELETE", "accept", 2),
+        ("DELETE", "idempotency-key", 1),
+        ("POST", "accept", 1),
+    ] {
         let gateway = Setup::policy(KEEPING).args(&["--workers", "1"]).start().await;
         gateway.upstream.on("/fatal", Reply::ok().hang_up());
         gateway.get("/").await.expect(200);
-        gateway.call(method, "/fatal").await.expect(502);
+        gateway.call(method, "/fatal").header(header, "x").await.expect(502);
         assert_eq!(gateway.upstream.count() - 1, tries, "{method}");
     }
 }
@@ -118,4 +123,25 @@ async fn addresses_take_turns_and_a_failed_one_is_set_aside_until_it_is_back() {
         }
     });
     eventually("the first address to get requests", async || gateway.get("/").await.status == 204).await;
+}
+
+#[tokio::test]
+async fn attempts_that_never_reach_the_upstream_lock_nobody_out() {
+    let port = closed_port();
+    let url = format!("http://{}", port.local_addr().unwrap());
+    let policy = "limits.login = { attempts = 2, window = '1m', success.routes = '/' }";
+    let gateway = Setup::policy(policy).args(&["--upstream", &url]).start().await;
+    assert_eq!(gateway.post("/").times(4).await, [502; 4]);
+}
+
+#[tokio::test]
+async fn an_upstreams_early_answer_to_an_upload_is_relayed() {
+    let (gateway, puppet) = Puppet::behind("[limits]").await;
+    for _ in 0..10 {
+        let call = gateway.post("/").body(vec![0; 3 << 20]).spawn();
+        let (mut upstream, _) = puppet.accept().await;
+        upstream.write("HTTP/1.1 413 Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n").await;
+        drop(upstream);
+        call.await.unwrap().expect(413);
+    }
 }

@@ -91,3 +91,16 @@ async fn without_a_private_authority_the_systems_are_trusted() {
     let setup = authority.setup(&POLICY.replace("ca = ", "# ")).env("SSL_CERT_FILE", "ca.pem");
     start(setup, authority.issue("localhost")).await.get("/v1/models").key(KEY).await.expect(200);
 }
+
+#[tokio::test]
+async fn a_caller_cannot_have_the_usage_cut_out_of_an_answer() {
+    let authority = Authority::new();
+    let gateway = start(authority.setup(POLICY), authority.issue("localhost")).await;
+    let path = "/v1beta/models/m:generateContent";
+    let call = gateway.post(&format!("{path}?field%73=candidates&alt=sse&%24httpMethod=GET")).key(KEY);
+    call.header("x-goog-fieldmask", "candidates").await.expect(200);
+    let seen = gateway.upstream.last();
+    assert_eq!((&seen.path, seen.header("x-goog-fieldmask")), (&format!("{path}?alt=sse"), None));
+    gateway.get("/v1/voices?fields=name").key(KEY).await.expect(200);
+    assert_eq!(gateway.upstream.last().path, "/v1/voices?fields=name");
+}
