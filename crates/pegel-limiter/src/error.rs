@@ -47,6 +47,12 @@ pub enum Error {
         /// Its currency and what it counted per.
         unit: String,
     },
+    /// The policy would forget the earlier part of a budget's period.
+    #[error(
+        "the store has spend of this period under the limit `{0}`, which a shorter window would forget for good; if \
+         that is meant, add `dropped = [\"{0}\"]` at the top of the policy"
+    )]
+    ShortenedBudget(String),
     /// The store works, but is not set up to keep what it would be given.
     #[error("the store cannot be used: {0}")]
     Unsuitable(String),

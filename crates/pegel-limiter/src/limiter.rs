@@ -302,6 +302,11 @@ impl Limiter {
         self.0.store.secret()
     }
 
+    /// Whether its store keeps [records](Self::records), and not counters alone.
+    pub fn has_records(&self) -> bool {
+        self.0.store.has_records()
+    }
+
     /// The durable records.
     pub fn records(&self) -> Records<'_> {
         Records { store: &self.0.store, now: self.now() }

@@ -1,14 +1,16 @@
 //! The names under which a store keeps usage, and how a policy's limits are bound to them.
 
 use hashbrown::HashMap;
-use pegel_core::Policy;
 use pegel_core::limit::{Limit, Rule, Unit};
+use pegel_core::{Policy, Span};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
 /// A meter's place in [`Meters`]. Counters are stored under it, so it is never used again for another.
 pub(crate) type MeterId = u16;
+
+const LONGEST_MONTH_S: u64 = 31 * 86_400;
 
 /// Every limit that a store has ever counted for. It is stored as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +23,9 @@ struct Meter {
     unit: String,
     /// A policy has given up its usage.
     is_dropped: bool,
+    /// A budget's window in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    window_s: Option<u64>,
     /// Latest first. They are kept here so that `renamed_from` can leave the policy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     former_names: Vec<String>,
@@ -51,12 +56,18 @@ impl Meters {
         let meters: Vec<MeterId> =
             policy.all_limits().map(|limit| next.meter_of(limit)).collect::<Result<_, _>>()?;
         let limits: HashMap<MeterId, usize> = meters.iter().copied().zip(0..).collect();
-        for id in self.budgets().filter(|id| !limits.contains_key(id)) {
+        for id in self.budgets() {
             let meter = &mut next.0[usize::from(id)];
-            if !policy.dropped.contains(&meter.name) && has_usage(id) {
-                return Err(Error::OrphanedSpend { name: meter.name.clone(), unit: meter.unit.clone() });
+            meter.is_dropped = !limits.contains_key(&id);
+            let is_shortened = meter.window_s < self.0[usize::from(id)].window_s;
+            if (meter.is_dropped || is_shortened) && !policy.dropped.contains(&meter.name) && has_usage(id) {
+                let (name, unit) = (meter.name.clone(), meter.unit.clone());
+                return Err(if is_shortened {
+                    Error::ShortenedBudget(name)
+                } else {
+                    Error::OrphanedSpend { name, unit }
+                });
             }
-            meter.is_dropped = true;
         }
         // A name that a limit has again belongs to that limit, with its overrides.
         for meter in &mut next.0 {
@@ -84,7 +95,9 @@ impl Meters {
         if let Some(name) = limit.renamed_from.as_ref().filter(|name| !former_names.contains(name)) {
             former_names.insert(0, name.clone());
         }
-        let meter = Meter { name: limit.name.clone(), unit, is_dropped: false, former_names };
+        let window = limit.rule.window().filter(|_| matches!(limit.unit, Unit::Spend(_)));
+        let window_s = window.map(|window| window.length().map_or(LONGEST_MONTH_S, Span::seconds_up));
+        let meter = Meter { name: limit.name.clone(), unit, is_dropped: false, window_s, former_names };
         if let Some(displaced) = own.filter(|&own| own != index) {
             self.0[displaced].name.clear();
         }

@@ -182,3 +182,9 @@ async fn parallel_requests_with_one_key_call_the_inner_service_once() {
     futures_util::future::join_all((0..20).map(|_| post())).await;
     assert_eq!(inner.0.load(Ordering::Relaxed), 1);
 }
+
+#[test]
+fn idempotency_is_refused_without_a_store_for_its_records() {
+    let limiter = Limiter::ephemeral("[idempotency]".parse().unwrap(), Clock::system()).unwrap();
+    assert!(PegelLayer::new(limiter).unwrap_err().to_string().contains("no store for"));
+}

@@ -184,6 +184,10 @@ impl Store {
         }
     }
 
+    pub(crate) fn has_records(&self) -> bool {
+        !matches!(&self.backend, Backend::Local(local) if local.archive().is_err())
+    }
+
     pub(crate) fn fault(&self) -> Option<Error> {
         match &self.backend {
             Backend::Local(local) => local.fault(),

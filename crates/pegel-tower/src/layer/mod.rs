@@ -62,9 +62,9 @@ impl PegelLayer {
     /// Enforces the policy of a limiter that is open already, such as one with a clock for tests.
     ///
     /// # Errors
-    /// The policy names an unusable key, or needs a cargo feature that is off.
+    /// The policy names an unusable key, needs a cargo feature that is off, or has `[idempotency]` and no store.
     pub fn new(limiter: Limiter) -> Result<Self, Error> {
-        let gate = Gate::new(limiter, None)?.informing_handlers();
+        let gate = gate(limiter, None)?;
         Ok(Self {
             gate: Arc::new(ArcSwap::from_pointee(gate)),
             find_peer: Arc::new(peer),
@@ -99,7 +99,7 @@ impl PegelLayer {
     pub async fn reload(&self, policy: Policy) -> Result<(), Error> {
         let earlier = self.gate.load_full();
         let limiter = earlier.limiter().with_policy(policy).await?;
-        self.gate.store(Arc::new(Gate::new(limiter, Some(&earlier))?.informing_handlers()));
+        self.gate.store(Arc::new(gate(limiter, Some(&earlier))?));
         Ok(())
     }
 
@@ -107,6 +107,13 @@ impl PegelLayer {
     pub fn limiter(&self) -> Limiter {
         self.gate.load().limiter().clone()
     }
+}
+
+fn gate(limiter: Limiter, earlier: Option<&Gate>) -> Result<Gate, Error> {
+    if limiter.policy().idempotency.is_some() && !limiter.has_records() {
+        return Err(pegel_limiter::Error::Ephemeral.into());
+    }
+    Ok(Gate::new(limiter, earlier)?.informing_handlers())
 }
 
 fn peer(extensions: &Extensions) -> Option<IpAddr> {
