@@ -17,6 +17,8 @@ pub(super) struct Tally {
     pub(super) media_bytes: u64,
     pub(super) hides_input: bool,
     pub(super) has_tools: bool,
+    /// Tools that the provider describes to the model, and the client runs.
+    pub(super) client_tools: u64,
     /// A tool that the provider defines, and may run itself.
     pub(super) has_hosted_tool: bool,
     pub(super) has_search: bool,
@@ -70,6 +72,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let Self { place, tally } = self;
         match place {
             Place::PartType => tally.hides_input |= !is_text_part(text),
+            Place::ToolType if is_client_tool(text) => tally.client_tools += 1,
             Place::ToolType if !matches!(text, "function" | "custom" | "namespace") => {
                 tally.add_hosted_tool(text)
             }
@@ -160,7 +163,7 @@ fn walk_part<'de, A: MapAccess<'de>>(mut fields: A, tally: &mut Tally) -> Result
             | b"inlinedata" | b"inputaudio" | b"images" | b"url" => Place::Media,
             b"signature" | b"thoughtsignature" | b"encryptedcontent" => Place::Sealed,
             b"input" | b"arguments" | b"args" | b"response" | b"tools" | b"action" | b"citations"
-            | b"annotations" => Place::Data,
+            | b"annotations" | b"caller" | b"operation" => Place::Data,
             _ => Place::Content,
         };
         fields.next_value_seed(Walk { place, tally })?;
@@ -210,6 +213,11 @@ impl Tally {
     }
 }
 
+fn is_client_tool(kind: &str) -> bool {
+    let name = kind.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    matches!(name, "bash_" | "text_editor_" | "memory_" | "local_shell" | "apply_patch")
+}
+
 /// Whether the body shows all that a part of this type makes the model read. Types yet to come do not.
 fn is_text_part(kind: &str) -> bool {
     matches!(
@@ -226,6 +234,10 @@ fn is_text_part(kind: &str) -> bool {
             | "custom"
             | "custom_tool_call"
             | "custom_tool_call_output"
+            | "local_shell_call"
+            | "local_shell_call_output"
+            | "apply_patch_call"
+            | "apply_patch_call_output"
             | "tool_use"
             | "tool_result"
             | "ephemeral"

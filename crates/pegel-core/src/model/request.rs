@@ -20,6 +20,8 @@ use crate::{Reason, Refusal};
 /// What a provider's chat template adds to any prompt, and to one with tools.
 const TEMPLATE_TOKENS: u64 = 64;
 const TOOL_TEMPLATE_TOKENS: u64 = 1_024;
+/// The description and instructions that a provider adds for one of its tools that the client runs.
+const CLIENT_TOOL_TOKENS: u64 = 2_048;
 const BYTES_PER_TOKEN: u64 = 4;
 const TYPICAL_OUTPUT_TOKENS: u64 = 1_024;
 const SEARCHES_WITHOUT_CAP: u64 = 10;
@@ -234,7 +236,9 @@ impl<'b> Reader<'b> {
 
     fn finish(self) -> ModelRequest {
         let Self { mut request, tally, body, max_tool_calls } = self;
-        let template = TEMPLATE_TOKENS + if tally.has_tools { TOOL_TEMPLATE_TOKENS } else { 0 };
+        let template = TEMPLATE_TOKENS
+            + if tally.has_tools { TOOL_TEMPLATE_TOKENS } else { 0 }
+            + tally.client_tools * CLIENT_TOOL_TOKENS;
         // Of several caps an upstream obeys any one, and some take 0 for "no cap".
         let caps = || request.caps.iter().map(|(_, cap)| *cap);
         let is_capped = request.cap_edit.is_none() && caps().all(|cap| cap > 0);

@@ -162,3 +162,24 @@ fn items_are_counted_in_one_array() {
         assert!(count_items(body.as_bytes(), "ids").is_err(), "{body}");
     }
 }
+
+#[test]
+fn a_loop_with_tools_that_the_client_runs_hides_nothing() {
+    let caller = json!({"type": "direct"});
+    let turn = user(json!([{"type": "tool_use", "id": "t", "name": "f", "input": {}, "caller": caller}]));
+    assert!(!inspect(Api::Messages, &turn).bounds.hides_input);
+    let items = json!({"input": [
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}", "caller": caller},
+        {"type": "local_shell_call", "action": {"type": "exec", "command": ["ls"]}},
+        {"type": "local_shell_call_output", "id": "c", "output": "a"},
+        {"type": "apply_patch_call", "operation": {"type": "delete_file", "path": "a"}},
+        {"type": "apply_patch_call_output", "call_id": "c", "status": "completed"}]});
+    assert!(!inspect(Api::Responses, &items).bounds.hides_input);
+    let with_tool = |kind| inspect(Api::Messages, &json!({"tools": [{"type": kind}]}));
+    for kind in ["bash_20250124", "text_editor_20250728", "memory_20250818", "local_shell", "apply_patch"] {
+        let request = with_tool(kind);
+        assert!(!request.bounds.hides_input && !request.asks_for_unseen_work, "{kind}");
+        assert!(request.bounds.input > with_tool("custom").bounds.input + 2_000, "{kind}");
+    }
+    assert!(with_tool("bash_code_execution").bounds.hides_input);
+}

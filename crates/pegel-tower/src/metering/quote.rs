@@ -182,6 +182,14 @@ pub fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
     if quote.is_some() {
         message += &format!(" This request may cost {}.", money(check.terms.cost));
     }
+    let hiding = quote.and_then(|quote| quote.call.as_ref()).filter(|call| call.request.bounds.hides_input);
+    if let Some(worst) = hiding.and_then(|call| call.worst) {
+        message += &format!(
+            " That covers {} input tokens, as its body does not show all input: it has media, stored content \
+             or a tool that the provider runs.",
+            worst.input
+        );
+    }
     let left = tightest_budget(decision).unwrap_or(check).remaining();
     if let Some(cap) = quote.and_then(|quote| quote.call.as_ref()?.affordable_cap(left)) {
         message += &format!(" An output cap of {cap} tokens would fit.");

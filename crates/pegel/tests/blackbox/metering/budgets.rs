@@ -75,6 +75,7 @@ async fn the_hold_covers_all_that_the_upstream_could_read() {
         let refusal = chat(&gateway, &body).await;
         std::assert_matches!(refusal.status, 403 | 429, "{body}: {refusal:?}");
         refusal.expect_text("budget");
+        assert_eq!(refusal.text().contains("covers 2000000 input tokens"), body["model"] == "cached");
     }
     assert_eq!(gateway.upstream.count(), 0);
     chat(&gateway, &json!({"model": "plain"})).await.expect(200).expect_header("x-budget-remaining", "0.1");
