@@ -48,12 +48,17 @@ impl Report {
         // Servers that cannot count send zeros.
         if is_read && usage.tokens() > 0 {
             self.usage = Some(Usage { searches: usage.searches.max(self.searches), ..usage });
-            self.is_up_to_date =
-                !matches!(kind, b"message_start" | b"response.created" | b"response.in_progress");
-            self.is_final = match api {
-                Api::Chat => !document.has_choices && self.text_bytes > 0,
-                _ => matches!(kind, b"response.completed" | b"response.incomplete" | b"response.failed"),
-            };
+            // Gemini leaves out a count of 0, and also one that a field mask hides.
+            let lacks_output = self.text_bytes > 0
+                && api != Api::Embeddings
+                && usage.output_tokens() == if api == Api::Gemini { usage.reasoning } else { 0 };
+            self.is_up_to_date = !lacks_output
+                && !matches!(kind, b"message_start" | b"response.created" | b"response.in_progress");
+            self.is_final = self.is_up_to_date
+                && match api {
+                    Api::Chat => !document.has_choices && self.text_bytes > 0,
+                    _ => matches!(kind, b"response.completed" | b"response.incomplete" | b"response.failed"),
+                };
         }
         !document.usage.is_empty() && !document.has_choices && !document.has_error
     }

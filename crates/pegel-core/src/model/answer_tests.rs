@@ -171,3 +171,15 @@ fn a_line_that_never_ends_is_not_kept() {
         assert!(format!("{reader:?}").len() < 2_000, "{start}");
     }
 }
+
+#[test]
+fn counts_without_output_are_no_total_of_an_answer_with_text() {
+    for usage in [json!({"promptTokenCount": 8}), json!({"promptTokenCount": 8, "thoughtsTokenCount": 1})] {
+        let answer = json!({"candidates": [{"content": {"parts": [{"text": "a"}]}}], "usageMetadata": usage});
+        assert!(!read(Api::Gemini, false, &answer.to_string()).is_up_to_date);
+        assert!(read(Api::Gemini, false, &json!({"usageMetadata": usage}).to_string()).is_up_to_date);
+    }
+    let zero = json!({"choices": [], "usage": {"prompt_tokens": 8, "completion_tokens": 0}});
+    let report = read(Api::Chat, true, &events(&[chunk("a"), zero], "\n"));
+    assert!(!report.is_up_to_date && !report.is_final);
+}

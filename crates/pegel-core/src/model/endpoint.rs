@@ -77,9 +77,10 @@ impl<'a> Endpoint<'a> {
 /// Whether a request plainly asks for the list of models, or for one entry of it.
 pub fn is_model_list(target: &Target<'_>) -> bool {
     let path = target.plain_path().filter(|_| matches!(target.method(), "GET" | "HEAD"));
-    path.and_then(|path| split_base(path, str::eq)).is_some_and(|(_, rest)| {
-        rest == "models" || rest.strip_prefix("models/").is_some_and(|name| !name.contains('/'))
-    })
+    // To Google, a colon starts a method, which a GET can call. OpenAI's fine-tuned models have colons too.
+    let is_name = |name: &str| !name.contains('/') && (!name.contains(':') || name.starts_with("ft:"));
+    path.and_then(|path| split_base(path, str::eq))
+        .is_some_and(|(_, rest)| rest == "models" || rest.strip_prefix("models/").is_some_and(is_name))
 }
 
 fn split_base(path: &str, is_same: fn(&str, &str) -> bool) -> Option<(&'static str, &str)> {
@@ -136,5 +137,8 @@ mod tests {
         assert!(is_list("GET", "/v1/models") && is_list("GET", "/v1beta/models/flash"));
         assert!(!is_list("DELETE", "/v1/models/tuned") && !is_list("GET", "/v1/models/../files"));
         assert!(!is_list("GET", "/v1/models/veo/operations/1"));
+        assert!(!is_list("GET", "/v1beta/models/flash:generateContent?$httpMethod=POST"));
+        assert!(!is_list("GET", "/v1/models/flash:generateContent"));
+        assert!(is_list("GET", "/v1/models/ft:small:acme::7"));
     }
 }
