@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::events::{Piece, Splitter};
-use super::scanner::{Document, Scanner};
+use super::scanner::{Document, Scanner, Word};
 use super::{Api, counts};
 use crate::Usage;
 use crate::pricing::Service;
@@ -72,6 +72,8 @@ pub struct AnswerReader {
     scanner: Scanner,
     /// `None` for an answer that is plain JSON.
     events: Option<Splitter>,
+    /// The current event's data, if it is short.
+    data: Word,
     is_usage_chunk: bool,
     /// The start of an event that may turn out to be the usage chunk.
     held: Vec<u8>,
@@ -87,6 +89,7 @@ impl AnswerReader {
             report: Report { service, ..Report::default() },
             scanner: Scanner::default(),
             events: is_event_stream.then(Splitter::new),
+            data: Word::default(),
             is_usage_chunk: false,
             held: Vec::new(),
             is_too_long_to_hold: false,
@@ -151,8 +154,14 @@ impl AnswerReader {
     fn next_boundary(&mut self, bytes: &mut &[u8]) -> Option<bool> {
         loop {
             match self.events.as_mut()?.next(bytes)? {
-                Piece::Data(data) => self.scan(data),
+                Piece::Data(data) => {
+                    self.data.push(data);
+                    self.scan(data);
+                }
                 Piece::End => {
+                    // SDKs close the connection here, without waiting for the end of the body.
+                    let is_done = std::mem::take(&mut self.data).bytes().trim_ascii() == b"[DONE]";
+                    self.report.is_final |= is_done && self.report.is_up_to_date;
                     self.scanner.reset();
                     return Some(std::mem::take(&mut self.is_usage_chunk));
                 }

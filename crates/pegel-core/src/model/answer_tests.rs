@@ -183,3 +183,14 @@ fn counts_without_output_are_no_total_of_an_answer_with_text() {
     let report = read(Api::Chat, true, &events(&[chunk("a"), zero], "\n"));
     assert!(!report.is_up_to_date && !report.is_final);
 }
+
+#[test]
+fn done_makes_counts_final_that_cover_all_output() {
+    let mut last = chat_usage();
+    last["choices"] = json!([{"delta": {}, "finish_reason": "stop"}]);
+    let is_final =
+        |documents: &[Value], end| read(Api::Chat, true, &(events(documents, "\n") + end)).is_final;
+    assert!(is_final(&[chunk("a"), last.clone()], "data: [DONE]\n\n"));
+    assert!(!is_final(&[chunk("a"), last.clone()], ""));
+    assert!(!is_final(&[last, chunk("a")], "data: [DONE]\n\n"));
+}

@@ -34,7 +34,7 @@ pub(super) struct Word {
 }
 
 impl Word {
-    fn push(&mut self, more: &[u8]) {
+    pub(super) fn push(&mut self, more: &[u8]) {
         let end = self.length.saturating_add(more.len());
         if let Some(room) = self.bytes.get_mut(self.length..end) {
             room.copy_from_slice(more);
