@@ -40,6 +40,8 @@ pub struct ModelRequest {
     pub bounds: Bounds,
     /// Whether it asks for billed work that a stream does not show, or that goes on without the stream.
     pub asks_for_unseen_work: bool,
+    /// Whether it pays for a web search that its answer does not report.
+    pub always_searches: bool,
     /// Whether it names models to fall back on, whose prices the hold would not cover.
     pub has_fallbacks: bool,
     text_bytes: u64,
@@ -79,6 +81,7 @@ impl ModelRequest {
                 characters: 0,
                 bounds: Bounds::default(),
                 asks_for_unseen_work: false,
+                always_searches: false,
                 has_fallbacks: false,
                 text_bytes: 0,
                 is_stream: false,
@@ -222,7 +225,7 @@ impl<'b> Reader<'b> {
             Field::MaxToolCalls => self.max_tool_calls = Some(whole_number(value)?),
             Field::Reference => self.tally.hides_input = true,
             Field::HostedTools => self.tally.has_hosted_tool = true,
-            Field::Search => (self.tally.has_hosted_tool, request.bounds.searches) = (true, 1),
+            Field::Search => request.always_searches = true,
             Field::UnseenWork => request.asks_for_unseen_work |= value != "false",
             Field::Fallbacks => request.has_fallbacks = true,
             Field::Prompt(_) => {}
@@ -235,7 +238,10 @@ impl<'b> Reader<'b> {
     }
 
     fn finish(self) -> ModelRequest {
-        let Self { mut request, tally, body, max_tool_calls } = self;
+        let Self { mut request, mut tally, body, max_tool_calls } = self;
+        request.always_searches |=
+            request.api == Api::Chat && request.model.as_ref().is_some_and(|name| name.contains("-search-"));
+        tally.has_hosted_tool |= request.always_searches;
         let template = TEMPLATE_TOKENS
             + if tally.has_tools { TOOL_TEMPLATE_TOKENS } else { 0 }
             + tally.client_tools * CLIENT_TOOL_TOKENS;
@@ -250,6 +256,7 @@ impl<'b> Reader<'b> {
         if tally.has_search {
             request.bounds.searches = max_tool_calls.max(tally.max_searches).unwrap_or(SEARCHES_WITHOUT_CAP);
         }
+        request.bounds.searches = request.bounds.searches.max(request.always_searches.into());
         request.asks_for_unseen_work |= tally.has_hosted_tool;
         ModelRequest { characters: tally.characters, text_bytes: tally.text_bytes, ..request }
     }

@@ -202,9 +202,10 @@ impl Meter {
         let failed_at_once =
             report.has_failed && report.text_bytes == 0 && !report.has_unseen_work && !is_total;
         let is_free = ending == Ending::NeverSent || self.has_failed || failed_at_once;
+        let least_searches = self.quote.call.as_ref().is_some_and(|call| call.request.always_searches).into();
         let usage = match report.usage {
             _ if is_free || self.quote.call.is_none() => Some(Usage::default()),
-            Some(usage) if is_total => Some(usage),
+            Some(usage) if is_total => Some(Usage { searches: usage.searches.max(least_searches), ..usage }),
             _ if ending == Ending::Stopped || report.has_failed => self.visible_bound(),
             _ => None,
         };

@@ -93,3 +93,18 @@ async fn a_line_that_never_ends_takes_no_memory() {
     assert!(reading.await.unwrap().body.len() > 64 << 20);
     assert!(peak < before + (24 << 10), "{before} KiB, then {peak} KiB");
 }
+
+#[tokio::test]
+async fn a_chat_that_searches_pays_the_fee() {
+    let price = "{ input = '0', output = '1000', search = '0.1', max_input_tokens = 1000 }";
+    let gateway = start(&format!("finder = {price}\nsmall-search-preview = {price}")).await;
+    gateway.upstream.on(CHAT, Reply::ok().json(&usage(10)));
+    for (body, left) in [
+        (json!({"model": "finder", "max_tokens": 10}), "0.99"),
+        (json!({"model": "finder", "max_tokens": 10, "web_search_options": {}}), "0.88"),
+        (json!({"model": "small-search-preview", "max_tokens": 10}), "0.77"),
+    ] {
+        chat(&gateway, &body).await.expect(200);
+        expect_remaining(&gateway, left).await;
+    }
+}
