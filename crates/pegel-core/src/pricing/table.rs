@@ -66,7 +66,11 @@ fn model(fields: &Fields<'_>, exchange: Decimal) -> Option<ModelPrice> {
         let (above, _) = field::<(&RawValue, &RawValue)>(&range, "range")?;
         collect_rates(&range, count(above)?, &mut stated)?;
     }
-    let base = stated.get(&(Tier::Standard, 0))?;
+    let base = stated.get_mut(&(Tier::Standard, 0))?;
+    // The table repeats the output price for reasoning, but not for each tier and threshold.
+    let output = base[Class::Output as usize];
+    base[Class::Reasoning as usize].take_if(|rate| Some(*rate) == output);
+    let base = *base;
     let has = |class: Class| base[class as usize].is_some();
     let is_by_token = match field(fields, "mode").unwrap_or("chat") {
         "chat" | "responses" | "completion" => has(Class::Output),

@@ -180,3 +180,17 @@ fn mistakes_are_named() {
         assert!(message.contains(expected), "{section}: {message}");
     }
 }
+
+#[test]
+fn reasoning_at_the_output_price_follows_the_tier() {
+    for (reasoning, expected) in [("2e-06", ["2", "1", "4"]), ("3e-06", ["3", "3", "3"])] {
+        let table = format!(
+            r#"{{"m": {{"input_cost_per_token": 0, "output_cost_per_token": 2e-06,
+            "output_cost_per_token_flex": 1e-06, "output_cost_per_token_priority": 4e-06,
+            "output_cost_per_reasoning_token": {reasoning}}}}}"#
+        );
+        let pricing = compile("currency = 'USD'\ntable = 't'", table).unwrap();
+        let usage = Usage { reasoning: 1_000_000, ..plain(0, 0) };
+        assert_eq!(["auto", "flex", "priority"].map(|tier| cost(&pricing, "m", usage, tier)), expected);
+    }
+}
