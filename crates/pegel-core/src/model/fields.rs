@@ -10,6 +10,9 @@ pub(super) enum Object {
     Body,
     StreamOptions,
     GenerationConfig,
+    ExtraBody,
+    /// Gemini's own settings on its OpenAI endpoint.
+    Google,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -25,6 +28,8 @@ pub(super) enum Field {
     StreamOptions,
     IncludeUsage,
     GenerationConfig,
+    /// More fields, if it is an object.
+    Nested(Object),
     Tier,
     Speed,
     Region,
@@ -48,7 +53,8 @@ impl Seen {
     /// Upstreams would disagree: the field is there twice, or in a spelling that only some accept.
     pub(super) fn field(&mut self, api: Api, object: Object, name: &str) -> Result<Option<Field>, String> {
         let Some((proper, field)) = known(api, object, Folded::new(name).bytes()) else { return Ok(None) };
-        if name != proper && !(api == Api::Gemini && is_camel_case_of(name, proper)) {
+        let is_googles = api == Api::Gemini || matches!(object, Object::Google);
+        if name != proper && !(is_googles && is_camel_case_of(name, proper)) {
             return Err(format!("`{proper}` must be spelled exactly so"));
         }
         if self.0.contains(&proper) {
@@ -66,7 +72,11 @@ fn known(api: Api, object: Object, folded: &[u8]) -> Option<(&'static str, Field
         (Object::StreamOptions, b"includeusage") => ("include_usage", Field::IncludeUsage),
         (Object::GenerationConfig, b"maxoutputtokens") => ("max_output_tokens", cap(true)),
         (Object::GenerationConfig, b"candidatecount") => ("candidate_count", Field::Choices),
-        (Object::GenerationConfig, b"thinkingconfig") => ("thinking_config", Field::UnseenWork),
+        (Object::GenerationConfig | Object::Google, b"thinkingconfig") => {
+            ("thinking_config", Field::UnseenWork)
+        }
+        (Object::ExtraBody, b"google") => ("google", Field::Nested(Object::Google)),
+        (Object::Google, b"cachedcontent") => ("cached_content", Field::Reference),
         _ => return None,
     })
 }
@@ -103,6 +113,8 @@ fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
         b"conversation" => ("conversation", Field::Reference),
         b"prompt" => ("prompt", Field::Reference),
         b"cachedcontent" => ("cached_content", Field::Reference),
+        b"extrabody" => ("extra_body", Field::Nested(Object::ExtraBody)),
+        b"google" => ("google", Field::Nested(Object::Google)),
         b"container" => ("container", Field::HostedTools),
         b"mcpservers" => ("mcp_servers", Field::HostedTools),
         b"websearchoptions" => ("web_search_options", Field::Search),

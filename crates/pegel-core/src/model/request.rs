@@ -216,6 +216,11 @@ impl<'b> Reader<'b> {
                 request.cap_edit = Some(insert(r#""maxOutputTokens":"#));
                 self.read_nested(value, Object::GenerationConfig)?;
             }
+            Field::Nested(object) => {
+                if value.starts_with('{') {
+                    self.read_nested(value, object)?;
+                }
+            }
             Field::Model => request.model = Some(text(value)?.into()),
             Field::Stream => request.is_stream = flag(value)?,
             Field::Choices => request.bounds.choices = request.bounds.choices.max(whole_number(value)?),

@@ -183,3 +183,13 @@ fn a_loop_with_tools_that_the_client_runs_hides_nothing() {
     }
     assert!(with_tool("bash_code_execution").bounds.hides_input);
 }
+
+#[test]
+fn gemini_settings_in_a_chat_are_noticed() {
+    let with = |google| inspect(Api::Chat, &json!({"extra_body": {"google": google}}));
+    assert!(with(json!({"cached_content": "c1"})).bounds.hides_input);
+    assert!(with(json!({"cachedContent": "c1"})).bounds.hides_input);
+    assert!(with(json!({"thinking_config": {}})).asks_for_unseen_work);
+    let other = with(json!({"safety_settings": []}));
+    assert!(!other.bounds.hides_input && !other.asks_for_unseen_work);
+}
