@@ -28,7 +28,7 @@ pub(crate) struct Metering {
 impl Metering {
     /// Waits until no answer is being read on.
     pub(crate) async fn idle(&self) {
-        _ = self.readers.subscribe().wait_for(|readers| readers.is_empty()).await;
+        self.readers.closed().await;
     }
 
     /// Takes the holds out of `ticket` and settles them by the answer, even if its client leaves.

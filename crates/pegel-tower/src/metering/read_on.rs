@@ -1,12 +1,13 @@
 //! The cap on answers that are read on for callers who have left.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use pegel_core::pricing::ReadOn;
 use tokio::sync::watch;
 
 /// How many answers are being read on, by caller. A caller with none has no entry.
+///
+/// Each task that has taken over from a client holds a receiver, with or without a permit.
 pub(super) type Readers = watch::Sender<HashMap<String, u32>>;
 
 /// One request's claim to be read on.
@@ -20,7 +21,6 @@ pub(super) struct Allowance {
 pub(super) struct Permit {
     readers: Readers,
     caller: String,
-    pub(super) timeout: Duration,
 }
 
 impl Allowance {
@@ -33,11 +33,7 @@ impl Allowance {
             }
             has_room
         });
-        has_room.then(|| Permit {
-            readers: self.readers.clone(),
-            caller: self.caller.clone(),
-            timeout: self.bounds.timeout.into(),
-        })
+        has_room.then(|| Permit { readers: self.readers.clone(), caller: self.caller.clone() })
     }
 }
 

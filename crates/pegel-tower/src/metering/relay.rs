@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use pegel_limiter::Ticket;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::meter::{Ending, Meter};
 use super::read_on::Allowance;
@@ -91,36 +91,39 @@ impl Tab {
     /// Takes over from a client that has left. Where that is not allowed, the holds are charged in full.
     fn read_on<R: Body + Send + 'static>(mut self: Box<Self>, rest: Rest<R>) {
         let runtime = tokio::runtime::Handle::try_current().ok().filter(|_| self.holds.is_some());
-        let Some((runtime, permit)) = runtime.and_then(|runtime| Some((runtime, self.allowance.permit()?)))
-        else {
-            return self.settle(Ending::Unknown);
-        };
+        let Some(runtime) = runtime else { return self.settle(Ending::Unknown) };
+        let running = self.allowance.readers.subscribe();
         runtime.spawn(async move {
-            let ending = timeout_at(Instant::now() + permit.timeout, self.read_rest(rest)).await;
-            self.settle(ending.unwrap_or(Ending::Unknown));
-            drop(permit);
+            let ending = timeout(self.allowance.bounds.timeout.into(), self.read_rest(rest)).await;
+            self.settle(ending.ok().flatten().unwrap_or(Ending::Unknown));
+            drop(running);
         });
     }
 
-    async fn read_rest<R: Body>(&mut self, rest: Rest<R>) -> Ending {
+    /// Only a wait for the usage report needs a permit: reading the backlog is over in a moment.
+    async fn read_rest<R: Body>(&mut self, rest: Rest<R>) -> Option<Ending> {
+        let mut permit = None;
         let mut body = match rest {
             Rest::Body(body) => body,
-            Rest::Answer(answering) => match self.receive(answering.await) {
-                Ok(answer) => answer.into_body(),
-                Err(_) => return Ending::Unknown,
-            },
+            Rest::Answer(answering) => {
+                permit = Some(self.allowance.permit()?);
+                self.receive(answering.await).ok()?.into_body()
+            }
         };
         let backlog_end = Instant::now() + BACKLOG_TIME;
         while self.holds.is_some() {
             let may_stop = self.meter.visible_bound().is_some();
+            if !may_stop && permit.is_none() {
+                permit = Some(self.allowance.permit()?);
+            }
             let next = poll_fn(|context| self.poll_frame(body.as_mut(), context).map(drop));
             if !may_stop {
                 next.await;
             } else if timeout_at(backlog_end, next).await.is_err() {
-                return Ending::Stopped;
+                return Some(Ending::Stopped);
             }
         }
-        Ending::Complete
+        Some(Ending::Complete)
     }
 }
 

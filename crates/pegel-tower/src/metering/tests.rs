@@ -19,8 +19,12 @@ const TEN_BYTES: &str = r#"{"choices":[{"delta":{"content":"0123456789"}}]}"#;
 
 /// The charge for a client that leaves after the first of `events`. Each comes after a pause in milliseconds.
 async fn charge_for_leaving(prompt: &str, events: &[(u64, &'static str)]) -> u64 {
+    charge_under(POLICY, prompt, events).await
+}
+
+async fn charge_under(policy: &str, prompt: &str, events: &[(u64, &'static str)]) -> u64 {
     let clock = Clock::from_fn(|| Timestamp::from_seconds(1_800_000_000));
-    let gate = Gate::new(Limiter::ephemeral(POLICY.parse().unwrap(), clock).unwrap(), None).unwrap();
+    let gate = Gate::new(Limiter::ephemeral(policy.parse().unwrap(), clock).unwrap(), None).unwrap();
     let body =
         format!(r#"{{"model":"m","stream":true,"max_tokens":5000,"messages":[{{"content":"{prompt}"}}]}}"#);
     let request = http::Request::post("/v1/chat/completions").body(Full::new(Bytes::from(body))).unwrap();
@@ -68,4 +72,14 @@ async fn a_long_prompt_is_measured_instead_of_bounded() {
 #[tokio::test(start_paused = true)]
 async fn an_error_after_visible_output_costs_its_bound() {
     assert_eq!(charge_for_leaving("", &[(0, TEN_BYTES), (0, r#"{"error":{}}"#)]).await, 10 + 32);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_waiting_for_usage_counts_against_the_cap_on_reading_on() {
+    let no_room = POLICY.replace("currency =", "read_on.per_caller = 0, currency =");
+    let visible = [(0, TEN_BYTES), (100, TEN_BYTES), (9_000, USAGE)];
+    assert_eq!(charge_under(&no_room, "", &visible).await, 20 + 32);
+    let turns_unseen = [(0, TEN_BYTES), (100, r#"{"content_block":{"type":"thinking"}}"#), (9_000, USAGE)];
+    assert_eq!(charge_under(&no_room, "", &turns_unseen).await, 5_000);
+    assert_eq!(charge_under(POLICY, "", &turns_unseen).await, 777);
 }
