@@ -10,6 +10,7 @@ pub(super) enum Object {
     Body,
     StreamOptions,
     GenerationConfig,
+    Thinking,
     ExtraBody,
     /// Gemini's own settings on its OpenAI endpoint.
     Google,
@@ -34,6 +35,7 @@ pub(super) enum Field {
     Speed,
     Region,
     MaxToolCalls,
+    ThinkingBudget,
     /// Input that the provider has stored.
     Reference,
     HostedTools,
@@ -75,6 +77,7 @@ fn known(api: Api, object: Object, folded: &[u8]) -> Option<(&'static str, Field
         (Object::GenerationConfig | Object::Google, b"thinkingconfig") => {
             ("thinking_config", Field::UnseenWork)
         }
+        (Object::Thinking, b"budgettokens") => ("budget_tokens", Field::ThinkingBudget),
         (Object::ExtraBody, b"google") => ("google", Field::Nested(Object::Google)),
         (Object::Google, b"cachedcontent") => ("cached_content", Field::Reference),
         _ => return None,
@@ -107,6 +110,7 @@ fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
         b"generationconfig" if api == Api::Gemini => ("generation_config", Field::GenerationConfig),
         b"servicetier" => ("service_tier", Field::Tier),
         b"speed" if api == Api::Messages => ("speed", Field::Speed),
+        b"thinking" if api == Api::Messages => ("thinking", Field::Nested(Object::Thinking)),
         b"inferencegeo" => ("inference_geo", Field::Region),
         b"maxtoolcalls" => ("max_tool_calls", Field::MaxToolCalls),
         b"previousresponseid" => ("previous_response_id", Field::Reference),

@@ -42,6 +42,8 @@ pub struct ModelRequest {
     pub asks_for_unseen_work: bool,
     /// Whether it pays for a web search that its answer does not report.
     pub always_searches: bool,
+    /// Anthropic's `thinking.budget_tokens`, which the output cap must exceed.
+    pub thinking_budget: u64,
     /// Whether it names models to fall back on, whose prices the hold would not cover.
     pub has_fallbacks: bool,
     text_bytes: u64,
@@ -82,6 +84,7 @@ impl ModelRequest {
                 bounds: Bounds::default(),
                 asks_for_unseen_work: false,
                 always_searches: false,
+                thinking_budget: 0,
                 has_fallbacks: false,
                 text_bytes: 0,
                 is_stream: false,
@@ -228,6 +231,7 @@ impl<'b> Reader<'b> {
             Field::Speed => request.bounds.service.is_fast = text(value)?.eq_ignore_ascii_case("fast"),
             Field::Region => request.bounds.service.is_us_only = text(value)?.eq_ignore_ascii_case("us"),
             Field::MaxToolCalls => self.max_tool_calls = Some(whole_number(value)?),
+            Field::ThinkingBudget => request.thinking_budget = whole_number(value)?,
             Field::Reference => self.tally.hides_input = true,
             Field::HostedTools => self.tally.has_hosted_tool = true,
             Field::Search => request.always_searches = true,

@@ -67,7 +67,8 @@ impl ModelCall {
 
     /// The highest output cap with which the call would fit into `budget`.
     fn affordable_cap(&self, budget: u64) -> Option<u64> {
-        self.worst.and(self.price.as_ref())?.affordable_output(&self.request.bounds, Money(budget))
+        let cap = self.worst.and(self.price.as_ref())?.affordable_output(&self.request.bounds, Money(budget));
+        cap.filter(|cap| *cap > self.request.thinking_budget)
     }
 }
 
@@ -130,11 +131,12 @@ impl Quote {
         }
     }
 
-    /// Lowers the output cap to what the budgets have left, if a dry run shows that the call does not fit.
+    /// Lowers the output cap to what is unspent, if a dry run shows that the call costs more. Other calls'
+    /// holds do not count: they mostly come back soon, so waiting is better than a truncated answer.
     pub(crate) fn lower_cap(&mut self, dry_run: &Decision<'_>, request: &mut Request<'_>) {
         let Some(call) = &mut self.call else { return };
-        if let Some(cap) = tightest_budget(dry_run).and_then(|budget| call.affordable_cap(budget.remaining()))
-        {
+        let least = refusing_budgets(dry_run).map(unspent).min().filter(|least| *least < request.spend.0);
+        if let Some(cap) = least.and_then(|least| call.affordable_cap(least)) {
             (call.request.bounds.output, call.is_cap_lowered) = (Some(cap), true);
             call.worst = call.price.as_ref().and_then(|price| price.worst_usage(&call.request.bounds).ok());
             request.tokens = call.request.estimated_tokens();
@@ -174,8 +176,7 @@ pub fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
     let Some(check) = decision.refuser().filter(|check| is_budget(check.limit)) else { return };
     let money = |amount| check.limit.unit.format(amount);
     let (standing, capacity) = (check.standing, check.terms.capacity);
-    let unspent = capacity.saturating_sub(standing.used.saturating_sub(standing.held));
-    let mut message = format!("{} of the budget of {} is unspent.", money(unspent), money(capacity));
+    let mut message = format!("{} of the budget of {} is unspent.", money(unspent(check)), money(capacity));
     if standing.held > 0 {
         message += &format!(" Running requests hold {}.", money(standing.held));
     }
@@ -190,7 +191,7 @@ pub fn explain_budget(decision: &mut Decision<'_>, quote: Option<&Quote>) {
             worst.input
         );
     }
-    let left = tightest_budget(decision).unwrap_or(check).remaining();
+    let left = refusing_budgets(decision).map(Check::remaining).fold(check.remaining(), u64::min);
     if let Some(cap) = quote.and_then(|quote| quote.call.as_ref()?.affordable_cap(left)) {
         message += &format!(" An output cap of {cap} tokens would fit.");
     }
@@ -203,13 +204,12 @@ fn is_budget(limit: &Limit) -> bool {
     matches!(limit.unit, Unit::Spend(_))
 }
 
-/// Of the budgets that refuse, the one with the least left.
-fn tightest_budget<'d>(decision: &'d Decision<'_>) -> Option<&'d Check<'d>> {
-    decision
-        .checks
-        .iter()
-        .filter(|check| is_budget(check.limit) && check.refuses())
-        .min_by_key(|check| check.remaining())
+fn refusing_budgets<'d>(decision: &'d Decision<'_>) -> impl Iterator<Item = &'d Check<'d>> {
+    decision.checks.iter().filter(|check| is_budget(check.limit) && check.refuses())
+}
+
+fn unspent(budget: &Check<'_>) -> u64 {
+    budget.terms.capacity.saturating_sub(budget.standing.used.saturating_sub(budget.standing.held))
 }
 
 fn unpriced_route(target: &Target<'_>) -> Refusal {

@@ -128,6 +128,35 @@ async fn the_output_cap_can_be_lowered_instead() {
 }
 
 #[tokio::test]
+async fn other_calls_holds_do_not_lower_the_output_cap() {
+    let (gateway, latch) = (start_with_pricing("lower_output_cap = true").await, Latch::closed());
+    gateway.upstream.on(CHAT, Reply::ok().wait(&latch).json(&usage(100)));
+    let running = chat(&gateway, &json!({"model": "plain", "max_tokens": 900})).spawn();
+    gateway.upstream.wait_for(1).await;
+    for cap in [400, 5_000] {
+        let refusal = chat(&gateway, &json!({"model": "plain", "max_tokens": cap})).await;
+        refusal.expect(429).expect_no_header("x-should-retry");
+        assert!(refusal.number("retry-after") <= 10);
+    }
+    latch.open();
+    running.await.unwrap().expect(200);
+    call(&gateway, "plain").await.expect(200);
+    assert_eq!(gateway.upstream.last().json()["max_tokens"], 400);
+}
+
+#[tokio::test]
+async fn the_output_cap_stays_above_the_thinking_budget() {
+    let gateway = start_with_pricing("lower_output_cap = true").await;
+    let message = |budget| {
+        let body = json!({"model": "plain", "max_tokens": 2_000, "thinking": {"budget_tokens": budget}});
+        gateway.post("/v1/messages").key(KEY).json(&body)
+    };
+    assert!(!message(1_000).await.expect(403).text().contains("would fit"));
+    message(999).await.expect(200);
+    assert_eq!(gateway.upstream.last().json()["max_tokens"], 1_000);
+}
+
+#[tokio::test]
 async fn a_month_starts_on_the_billing_day() {
     let keys = format!("id,key,billing_day\nk1,{KEY},31\n");
     let gateway = setup(POLICY).file("keys.csv", keys).at("2027-02-27T23:00:00Z").start().await;
