@@ -55,14 +55,21 @@ impl<'a> Endpoint<'a> {
     }
 
     fn at(path: &'a str, is_same: fn(&str, &str) -> bool) -> Option<Self> {
-        let (base, rest) = split_base(path, is_same)?;
         let names = [
             ("chat/completions", Api::Chat),
             ("responses", Api::Responses),
             ("embeddings", Api::Embeddings),
             ("messages", Api::Messages),
         ];
-        if let Some(&(_, api)) = names.iter().find(|(name, _)| is_same(rest, name)) {
+        let named = |rest| names.iter().find(|(name, _)| is_same(rest, name)).map(|&(_, api)| api);
+        if let Some(rest) = strip_start(path, "/openai/deployments/", is_same) {
+            // Azure runs the deployment, whatever model the body names.
+            let (deployment, rest) = rest.split_once('/')?;
+            let api = named(rest).filter(|api| matches!(api, Api::Chat | Api::Embeddings))?;
+            return Some(Self { api, model: Some(deployment) });
+        }
+        let (base, rest) = split_base(path, is_same)?;
+        if let Some(api) = named(rest) {
             // A bare `/messages` is more often an ordinary API's.
             return (base != "/" || api == Api::Chat).then_some(Self { api, model: None });
         }
@@ -84,10 +91,12 @@ pub fn is_model_list(target: &Target<'_>) -> bool {
 }
 
 fn split_base(path: &str, is_same: fn(&str, &str) -> bool) -> Option<(&'static str, &str)> {
-    BASES.into_iter().find_map(|base| {
-        let (start, rest) = path.split_at_checked(base.len())?;
-        is_same(start, base).then_some((base, rest))
-    })
+    BASES.into_iter().find_map(|base| Some((base, strip_start(path, base, is_same)?)))
+}
+
+fn strip_start<'p>(path: &'p str, wanted: &str, is_same: fn(&str, &str) -> bool) -> Option<&'p str> {
+    let (start, rest) = path.split_at_checked(wanted.len())?;
+    is_same(start, wanted).then_some(rest)
 }
 
 #[cfg(test)]
@@ -106,6 +115,8 @@ mod tests {
             ("/v1beta/openai/chat/completions", Api::Chat, None),
             ("/openai/v1/responses", Api::Responses, None),
             ("/v1/embeddings", Api::Embeddings, None),
+            ("/openai/deployments/eu/chat/completions?api-version=1", Api::Chat, Some("eu")),
+            ("/openai/deployments/eu/embeddings", Api::Embeddings, Some("eu")),
             ("/v1/messages?beta=true", Api::Messages, None),
             ("/v1beta/models/flash-2.5:streamGenerateContent?alt=sse", Api::Gemini, Some("flash-2.5")),
         ] {
