@@ -10,6 +10,10 @@ pub(super) enum Object {
     Body,
     StreamOptions,
     GenerationConfig,
+    /// What the answer must look like.
+    Format,
+    StoredPrompt,
+    Prediction,
     Thinking,
     ExtraBody,
     /// Gemini's own settings on its OpenAI endpoint.
@@ -69,6 +73,7 @@ impl Seen {
 
 fn known(api: Api, object: Object, folded: &[u8]) -> Option<(&'static str, Field)> {
     let cap = |is_obeyed| Field::Cap { is_obeyed };
+    let schema = Field::Prompt(Place::Data);
     Some(match (object, folded) {
         (Object::Body, _) => return in_body(api, folded),
         (Object::StreamOptions, b"includeusage") => ("include_usage", Field::IncludeUsage),
@@ -77,6 +82,13 @@ fn known(api: Api, object: Object, folded: &[u8]) -> Option<(&'static str, Field
         (Object::GenerationConfig | Object::Google, b"thinkingconfig") => {
             ("thinking_config", Field::UnseenWork)
         }
+        (Object::GenerationConfig, b"responseschema") => ("response_schema", schema),
+        (Object::GenerationConfig, b"responsejsonschema") => ("response_json_schema", schema),
+        (Object::Format, b"jsonschema") => ("json_schema", schema),
+        (Object::Format, b"schema") => ("schema", schema),
+        (Object::Format, b"format") => ("format", schema),
+        (Object::StoredPrompt, b"variables") => ("variables", Field::Prompt(Place::Variables)),
+        (Object::Prediction, b"content") => ("content", Field::Prompt(Place::Content)),
         (Object::Thinking, b"budgettokens") => ("budget_tokens", Field::ThinkingBudget),
         (Object::ExtraBody, b"google") => ("google", Field::Nested(Object::Google)),
         (Object::Google, b"cachedcontent") => ("cached_content", Field::Reference),
@@ -98,6 +110,10 @@ fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
         b"documents" => ("documents", content),
         b"tools" => ("tools", Field::Prompt(Place::Tools)),
         b"functions" => ("functions", Field::Prompt(Place::Data)),
+        b"responseformat" => ("response_format", Field::Nested(Object::Format)),
+        b"outputconfig" => ("output_config", Field::Nested(Object::Format)),
+        b"outputformat" => ("output_format", Field::Nested(Object::Format)),
+        b"text" if api == Api::Responses => ("text", Field::Nested(Object::Format)),
         b"maxtokens" => ("max_tokens", cap(matches!(api, Api::Chat | Api::Messages))),
         b"maxcompletiontokens" => ("max_completion_tokens", cap(api == Api::Chat)),
         b"maxoutputtokens" => ("max_output_tokens", cap(api == Api::Responses)),
@@ -115,7 +131,7 @@ fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
         b"maxtoolcalls" => ("max_tool_calls", Field::MaxToolCalls),
         b"previousresponseid" => ("previous_response_id", Field::Reference),
         b"conversation" => ("conversation", Field::Reference),
-        b"prompt" => ("prompt", Field::Reference),
+        b"prompt" => ("prompt", Field::Nested(Object::StoredPrompt)),
         b"cachedcontent" => ("cached_content", Field::Reference),
         b"extrabody" => ("extra_body", Field::Nested(Object::ExtraBody)),
         b"google" => ("google", Field::Nested(Object::Google)),
@@ -124,7 +140,7 @@ fn in_body(api: Api, folded: &[u8]) -> Option<(&'static str, Field)> {
         b"websearchoptions" => ("web_search_options", Field::Search),
         b"reasoning" => ("reasoning", Field::UnseenWork),
         b"reasoningeffort" => ("reasoning_effort", Field::UnseenWork),
-        b"prediction" => ("prediction", Field::UnseenWork),
+        b"prediction" => ("prediction", Field::Nested(Object::Prediction)),
         b"audio" => ("audio", Field::UnseenWork),
         b"background" => ("background", Field::UnseenWork),
         b"models" => ("models", Field::Fallbacks),

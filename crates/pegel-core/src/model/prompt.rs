@@ -34,6 +34,8 @@ pub(super) enum Place {
     Tools,
     /// A schema, arguments or a result: every string in it is text, whatever its field is called.
     Data,
+    /// Parts under names that the caller chose.
+    Variables,
     /// A role, an id or a format.
     Label,
     /// The `type` of a message or part.
@@ -125,12 +127,13 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-        match self.place {
+        let place = match self.place {
             Place::Content => return walk_part(fields, self.tally),
             Place::Tools => return walk_tool(fields, self.tally),
-            _ => {}
-        }
-        let place = if self.place == Place::Media { Place::Media } else { Place::Data };
+            Place::Variables => Place::Content,
+            Place::Media => Place::Media,
+            _ => Place::Data,
+        };
         while fields.next_key::<Text<'_>>()?.is_some() {
             fields.next_value_seed(Walk { place, tally: self.tally })?;
         }

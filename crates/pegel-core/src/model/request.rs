@@ -220,6 +220,8 @@ impl<'b> Reader<'b> {
                 self.read_nested(value, Object::GenerationConfig)?;
             }
             Field::Nested(object) => {
+                self.tally.hides_input |= matches!(object, Object::StoredPrompt);
+                request.asks_for_unseen_work |= matches!(object, Object::Prediction);
                 if value.starts_with('{') {
                     self.read_nested(value, object)?;
                 }

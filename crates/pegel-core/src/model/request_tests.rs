@@ -32,6 +32,12 @@ fn characters_are_the_text_of_the_prompt() {
         (Api::Messages, user(source("text")), 5),
         (Api::Messages, user(call), 5),
         (Api::Responses, json!({"instructions": "ab", "input": "cde"}), 5),
+        (Api::Chat, json!({"response_format": {"type": "json_schema", "json_schema": {"name": "abc"}}}), 3),
+        (Api::Chat, json!({"prediction": {"type": "content", "content": "abc"}}), 3),
+        (Api::Responses, json!({"prompt": {"id": "p", "variables": {"url": "abc", "b": image}}}), 3),
+        (Api::Responses, json!({"text": {"verbosity": "low", "format": {"description": "ab"}}}), 2),
+        (Api::Messages, json!({"output_config": {"format": {"schema": {"title": "abc"}}}}), 3),
+        (Api::Gemini, json!({"generationConfig": {"responseSchema": {"description": "abc"}}}), 3),
         (Api::Embeddings, json!({"input": ["ab", "c"]}), 3),
         (Api::Gemini, json!({"contents": [{"role": "user", "parts": parts}]}), 3),
     ] {
