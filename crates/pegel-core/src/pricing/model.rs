@@ -129,6 +129,8 @@ pub struct ModelPrice {
     pub(super) cards: Box<[Card]>,
     pub(super) per_call: Decimal,
     pub(super) per_search: Decimal,
+    /// Whether a call pays for one search, however many it makes.
+    pub(super) bills_one_search: bool,
     pub(super) fast_factor: Decimal,
     pub(super) us_only_factor: Decimal,
     /// From the currency of the prices above to the policy's.
@@ -228,6 +230,7 @@ impl ModelPrice {
         searches: u64,
         service: Service,
     ) -> Money {
+        let searches = if self.bills_one_search { searches.min(1) } else { searches };
         let exact = || {
             let mut items = items.into_iter().filter(|(count, _)| *count > 0);
             let add = |sum: Decimal, (count, rate): (u64, Decimal)| {

@@ -215,6 +215,7 @@ impl ModelSection {
             cards: [Card::new(Tier::Standard, 0, per_token)].into(),
             per_call: Decimal::ZERO,
             per_search: self.search.map_or(Decimal::ZERO, |rate| rate.0),
+            bills_one_search: listed.is_some_and(|listed| listed.bills_one_search),
             fast_factor: listed.map_or(Decimal::ONE, |listed| listed.fast_factor),
             us_only_factor: listed.map_or(Decimal::ONE, |listed| listed.us_only_factor),
             exchange: Decimal::ONE,

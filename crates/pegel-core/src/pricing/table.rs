@@ -94,6 +94,11 @@ fn model(fields: &Fields<'_>, exchange: Decimal) -> Option<ModelPrice> {
         cards: cards(&stated),
         per_call,
         per_search: searches.into_values().filter_map(decimal).max().unwrap_or_default(),
+        // Google bills grounding by the prompt up to Gemini 2.5, and by the query since.
+        bills_one_search: matches!(
+            field(fields, "litellm_provider"),
+            Some("gemini" | "vertex_ai-language-models")
+        ) && field(fields, "web_search_billing_unit") != Some("per_query"),
         fast_factor: factor("fast"),
         us_only_factor: factor("us"),
         exchange,

@@ -194,3 +194,19 @@ fn reasoning_at_the_output_price_follows_the_tier() {
         assert_eq!(["auto", "flex", "priority"].map(|tier| cost(&pricing, "m", usage, tier)), expected);
     }
 }
+
+#[test]
+fn older_gemini_models_bill_one_search_for_a_prompt() {
+    for (fields, expected) in [
+        (r#""litellm_provider": "gemini""#, "0.035"),
+        (r#""litellm_provider": "gemini", "web_search_billing_unit": "per_query""#, "0.105"),
+        (r#""litellm_provider": "anthropic""#, "0.105"),
+    ] {
+        let table = format!(
+            r#"{{"m": {{"input_cost_per_token": 1e-06, "output_cost_per_token": 1e-06, {fields},
+            "search_context_cost_per_query": {{"search_context_size_low": 0.035}}}}}}"#
+        );
+        let pricing = compile("currency = 'USD'\ntable = 't'", table).unwrap();
+        assert_eq!(cost(&pricing, "m", Usage { searches: 3, ..plain(0, 0) }, "auto"), expected);
+    }
+}
