@@ -60,7 +60,9 @@ impl Report {
                     _ => matches!(kind, b"response.completed" | b"response.incomplete" | b"response.failed"),
                 };
         }
-        !document.usage.is_empty() && !document.has_choices && !document.has_error
+        // Before any text, an empty choice is the one that announces the role.
+        let is_for_client = document.has_filled_choice || (document.has_choices && self.text_bytes == 0);
+        !document.usage.is_empty() && !is_for_client && !document.has_error
     }
 }
 

@@ -194,3 +194,21 @@ fn done_makes_counts_final_that_cover_all_output() {
     assert!(!is_final(&[chunk("a"), last.clone()], ""));
     assert!(!is_final(&[last, chunk("a")], "data: [DONE]\n\n"));
 }
+
+#[test]
+fn a_usage_chunk_with_an_empty_choice_is_hidden_too() {
+    let role = json!({"delta": {"role": "assistant", "content": ""}, "finish_reason": null});
+    for (text, choice, is_hidden) in [
+        ("a", json!({"index": 0, "delta": {}}), true),
+        ("a", role.clone(), true),
+        ("", role, false),
+        ("a", json!({"delta": {}, "finish_reason": "stop"}), false),
+        ("a", json!({"delta": {"tool_calls": [{"id": "c"}]}}), false),
+    ] {
+        let mut last = chat_usage();
+        last["choices"] = json!([choice]);
+        let mut reader = AnswerReader::new(Api::Chat, Service::default(), true);
+        reader.read_hiding_usage(events(&[chunk(text)], "\n").into());
+        assert_eq!(reader.read_hiding_usage(events(&[last], "\n").into()).is_empty(), is_hidden, "{choice}");
+    }
+}

@@ -21,6 +21,8 @@ pub(super) struct Document {
     pub(super) text_bytes: u64,
     pub(super) searches: u64,
     pub(super) has_choices: bool,
+    /// A choice has more than a role: text, a tool call or a reason to finish.
+    pub(super) has_filled_choice: bool,
     pub(super) has_error: bool,
     /// It starts a block whose tokens do not all show as they are generated.
     pub(super) starts_unseen_work: bool,
@@ -170,6 +172,9 @@ impl Scanner {
             return;
         }
         let (is_top_field, value, document) = (self.is_top_field(), self.string.bytes(), &mut self.document);
+        if document.has_choices && !document.has_filled_choice && self.outer_name.bytes() == b"choices" {
+            document.has_filled_choice = self.string.length > 0 && self.name.bytes() != b"role";
+        }
         match self.name.bytes() {
             b"type" if self.depth == 1 => document.kind = self.string,
             b"type" if self.outer_name.bytes() == b"content_block" => {
