@@ -212,3 +212,9 @@ fn a_usage_chunk_with_an_empty_choice_is_hidden_too() {
         assert_eq!(reader.read_hiding_usage(events(&[last], "\n").into()).is_empty(), is_hidden, "{choice}");
     }
 }
+
+#[test]
+fn the_input_of_a_custom_tool_is_generated_text() {
+    let call = json!({"choices": [{"delta": {"tool_calls": [{"custom": {"input": "abc"}}]}}]});
+    assert_eq!(read(Api::Chat, true, &events(&[call], "\n")).text_bytes, 3);
+}

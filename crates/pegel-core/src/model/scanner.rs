@@ -188,7 +188,7 @@ impl Scanner {
             // The Responses API repeats the whole text after its deltas.
             _ if api == Api::Responses => {}
             b"content" | b"text" | b"refusal" | b"arguments" | b"partial_json" | b"name" | b"thinking"
-            | b"reasoning" | b"reasoning_content" | b"data" => {
+            | b"reasoning" | b"reasoning_content" | b"data" | b"input" => {
                 document.text_bytes += self.string.length as u64
             }
             _ => {}
