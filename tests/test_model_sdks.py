@@ -208,6 +208,20 @@ def test_anthropic_calls_work_and_are_charged(start: Start) -> None:
         assert KEY not in str(headers)
 
 
+def test_the_second_turn_of_a_tool_loop_needs_no_bound_on_hidden_input(start: Start) -> None:
+    gateway = start("anthropic")
+    caller = anthropic.types.DirectCaller(type="direct")
+    call = anthropic.types.ToolUseBlock(type="tool_use", id="t1", name="bash", input={}, caller=caller)
+    result = {"type": "tool_result", "tool_use_id": "t1", "content": "ok"}
+    gateway.anthropic().messages.create(
+        model="small",
+        max_tokens=50,
+        tools=[{"type": "bash_20250124", "name": "bash"}],
+        messages=[*PROMPT, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}],
+    )
+    gateway.expect_calls_charged(1)
+
+
 @pytest.mark.parametrize(
     ("style", "ask", "limit_header"),
     [
