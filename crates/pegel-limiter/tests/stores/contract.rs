@@ -200,9 +200,9 @@ pub async fn spend_is_never_orphaned_silently(place: Place) {
     for policy in ["", &renamed, &format!("{BUDGET}\nper = 'household'")] {
         std::assert_matches!(rig.reload(policy).await, Err(Error::OrphanedSpend { .. }), "{policy}");
     }
-    let daily = BUDGET.replace("month", "day");
-    std::assert_matches!(rig.reload(&daily).await, Err(Error::ShortenedBudget(_)));
-    rig.reload(&format!("dropped = ['budget']\n{daily}")).await.unwrap();
+    let hourly = BUDGET.replace("day", "1h");
+    std::assert_matches!(rig.reload(&hourly).await, Err(Error::ShortenedBudget(_)));
+    rig.reload(&format!("dropped = ['budget']\n{hourly}")).await.unwrap();
     for _ in 0..2 {
         rig.reload(&format!("{renamed}\nrenamed_from = 'budget'")).await.unwrap();
         assert_eq!(rig.used("a", "wallet").await.0, money("0.5").0);

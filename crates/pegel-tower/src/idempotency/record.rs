@@ -84,7 +84,9 @@ impl Answer {
 
 impl Entry {
     pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("these types always serialise")
+        let mut bytes = vec![FORMAT];
+        postcard::to_extend(self, &mut bytes).expect("these types always serialise");
+        bytes
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Refusal> {

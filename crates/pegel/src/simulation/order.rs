@@ -52,8 +52,7 @@ impl Order {
     #[inline]
     pub(super) fn add(&mut self, call: &Call<'_>) -> io::Result<()> {
         let start = self.encoded.len();
-        self.encoded =
-            postcard::to_extend(call, std::mem::take(&mut self.encoded)).map_err(io::Error::other)?;
+        postcard::to_extend(call, &mut self.encoded).map_err(io::Error::other)?;
         let length = u32::try_from(self.encoded.len() - start).map_err(io::Error::other)?;
         self.places.push(Place { time: call.time, start: start as u32, length });
         (self.first, self.last) = (self.first.min(call.time), self.last.max(call.time));

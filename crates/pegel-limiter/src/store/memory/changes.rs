@@ -34,8 +34,7 @@ impl Changes {
         }
         self.count += cells.len() as u64;
         self.bytes.extend_from_slice(subject.0.map(u64::to_le_bytes).as_flattened());
-        self.bytes = postcard::to_extend(&cells[..], std::mem::take(&mut self.bytes))
-            .expect("these types always encode");
+        postcard::to_extend(&cells[..], &mut self.bytes).expect("these types always encode");
     }
 }
 
@@ -66,13 +65,13 @@ impl Counters {
         shard.records().map(|record| (record.subject, record.cells.iter().map(copy).collect())).collect()
     }
 
-    /// Applies encoded changes, and gives the number of counters in them.
-    pub(in crate::store) fn restore(&self, mut bytes: &[u8]) -> postcard::Result<u64> {
+    /// Applies encoded changes, and gives the number of counters in them. `None` if they cannot be read.
+    pub(in crate::store) fn restore(&self, mut bytes: &[u8]) -> Option<u64> {
         let mut count = 0;
         while !bytes.is_empty() {
             let (halves, cells);
             ((halves, cells), bytes) =
-                postcard::take_from_bytes::<([[u8; 8]; 2], Vec<(MeterId, u32, Counter)>)>(bytes)?;
+                postcard::take_from_bytes::<([[u8; 8]; 2], Vec<(MeterId, u32, Counter)>)>(bytes).ok()?;
             let subject = Subject(halves.map(u64::from_le_bytes));
             let mut shard = self.shards[shard_of(subject)].0.lock();
             shard.has_overflow |= subject.0[1] == 0;
@@ -83,6 +82,6 @@ impl Counters {
                 count += 1;
             }
         }
-        Ok(count)
+        Some(count)
     }
 }

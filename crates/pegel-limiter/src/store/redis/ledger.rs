@@ -29,9 +29,9 @@ fn caller_hash(caller: &str, secret: &Secret) -> [u8; 8] {
 
 /// The entry's place, its caller's hash, a zero that the script can search up to, and the entry in postcard.
 pub(super) fn member(entry: &LedgerEntry, secret: &Secret) -> Vec<u8> {
-    let head = [&place(entry.time, entry.id)[..], &caller_hash(&entry.caller, secret), &[0]].concat();
-    // This type always encodes.
-    postcard::to_extend(entry, head).unwrap_or_default()
+    let mut member = [&place(entry.time, entry.id)[..], &caller_hash(&entry.caller, secret), &[0]].concat();
+    postcard::to_extend(entry, &mut member).expect("this type always encodes");
+    member
 }
 
 impl Shared {
@@ -41,7 +41,8 @@ impl Shared {
             try_join_all(self.lanes.iter().map(|lane| self.members(lane, &query))).await?.concat();
         members.sort_unstable();
         let entries = members.iter().take(query.limit).map(|member| {
-            postcard::from_bytes(member.get(CONTENT..).unwrap_or_default()).map_err(Error::unavailable)
+            postcard::from_bytes(member.get(CONTENT..).unwrap_or_default())
+                .map_err(|_| Error::unavailable("a ledger entry cannot be read"))
         });
         entries.collect()
     }

@@ -57,7 +57,8 @@ impl CounterLog {
             if checksum(bytes) != row.get::<_, i64>(1)? {
                 return Err(malformed("stored counters do not match their checksum"));
             }
-            log.states += counters.restore(bytes).map_err(malformed)?;
+            log.states +=
+                counters.restore(bytes).ok_or_else(|| malformed("stored counters cannot be read"))?;
             log.bytes += bytes.len() as u64;
             log.last_id = row.get(0)?;
         }

@@ -64,7 +64,7 @@ struct Run {
 
 fn policy(kinds: &[usize], shape: &mut Rng, amounts: &mut Rng) -> (String, u64) {
     let (limits, scales): (Vec<_>, Vec<_>) = kinds.iter().map(|&kind| limit(kind, shape, amounts)).unzip();
-    let head = "time_zone = 'Europe/Berlin'\n[attributes]\nagent = { header = 'X-Agent' }\n[limits]";
+    let head = "dropped = ['limit2']\ntime_zone = 'Europe/Berlin'\n[attributes]\nagent = { header = 'X-Agent' }\n[limits]";
     (format!("{head}\n{}", limits.join("\n")), scales.into_iter().min().unwrap())
 }
 
