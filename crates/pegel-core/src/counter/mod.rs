@@ -71,18 +71,25 @@ impl Counter {
     /// Forgets what has expired by `now`, and says whether `terms.cost` fits.
     #[inline]
     pub fn look(&mut self, rule: &Rule, terms: &Terms, now: Timestamp) -> Standing {
-        let mut standing = match (&self.0, rule) {
+        let mut standing = Standing::default();
+        self.look_into(rule, terms, now, &mut standing);
+        standing
+    }
+
+    /// The same in place. Copying a standing that was just written stalls the processor.
+    #[inline]
+    pub fn look_into(&mut self, rule: &Rule, terms: &Terms, now: Timestamp, standing: &mut Standing) {
+        match (&self.0, rule) {
             (&State::Fixed { last_s, used }, Rule::Fixed(schedule)) => {
-                fixed::look(last_s, used, schedule, terms, now)
+                *standing = fixed::look(last_s, used, schedule, terms, now);
             }
-            _ => self.look_at_boxed(rule, terms, now),
-        };
+            _ => *standing = self.look_at_boxed(rule, terms, now),
+        }
         if terms.cost == 0 {
             standing.ready_at = Timestamp::EPOCH;
         } else if terms.cost > terms.capacity {
             standing.ready_at = Timestamp::NEVER;
         }
-        standing
     }
 
     fn look_at_boxed(&mut self, rule: &Rule, terms: &Terms, now: Timestamp) -> Standing {

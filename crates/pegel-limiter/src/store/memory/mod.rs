@@ -133,7 +133,7 @@ impl Counters {
         for check in checks.iter_mut() {
             if check.has_counter() {
                 if let Some(cell) = locked.cell(check.terms.subject, call.binding.meter(check.limit)) {
-                    check.standing = cell.counter.look(&check.limit.rule, &check.terms, now);
+                    cell.counter.look_into(&check.limit.rule, &check.terms, now, &mut check.standing);
                 } else {
                     newcomers += 1;
                     check.standing = self.look_at_newcomer(&mut locked, call.binding, check, now);

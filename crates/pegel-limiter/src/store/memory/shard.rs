@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use crate::meters::MeterId;
 
-/// Records lie in pages, so that growing never copies them or doubles their memory.
-const PAGE: usize = 64;
+/// Records lie in pages, so that growing never copies them or doubles their memory. Of a page half as large,
+/// mimalloc fits only ten into its own, and wastes 6%.
+const PAGE: usize = u128::BITS as usize;
 
 #[derive(Default)]
 pub(super) struct Shard {
@@ -23,7 +24,7 @@ pub(super) struct Shard {
 struct Page {
     records: Vec<Record>,
     /// One bit for each record that has a dirty cell.
-    dirty: u64,
+    dirty: u128,
 }
 
 pub(super) struct Record {
