@@ -91,4 +91,5 @@ def tangled_paths(bench: Bench) -> list[Target]:
     """Paths of 60 kB that have as many readings as a path can have, 20 at once"""
     stand = Stand(bench, cap_mb=128)
     path = "/a;b/../c/%2e%2e/%252e%252e/d%255ce\\f%3bg%253bh/%20i/./J" * 1_000 + "/.." * 2
-    return stand.verdict(*send(stand, [request(path, {"X-API-Key": KEY})] * 200, 20, 400, 414))
+    # Such a path falls under every limit, the one with an amount of 0 too.
+    return stand.verdict(*send(stand, [request(path, {"X-API-Key": KEY})] * 200, 20, 403))

@@ -12,7 +12,7 @@ use pegel_limiter::{Admission, Ticket};
 use super::Gate;
 use super::course::Course;
 use super::measure::{endpoint, measure};
-use crate::body::BufferedBody;
+use crate::body::{BufferedBody, Encoding};
 use crate::metering::{Quote, explain_budget};
 use crate::{BoxError, RequestBody};
 
@@ -76,7 +76,7 @@ impl Gate {
         request: &mut Request<'_>,
         needs: &Needs<'_>,
     ) -> (Admission<'_>, Option<Box<Quote>>) {
-        if !head.headers.contains_key(CONTENT_ENCODING) || !must_read(head, body, request, needs) {
+        if !is_compressed(head) || !must_read(head, body, request, needs) {
             return self.read_and_admit(head, body, request, needs).await;
         }
         let largest = self.policy().server.max_body.0.div_ceil(1 << 10);
@@ -144,7 +144,7 @@ impl Gate {
         if reads {
             let read = self.buffers.read(&head.headers, std::mem::take(body)).await;
             // Nobody knows how far it was decoded, so it counts as the most that it could have been.
-            if read.is_err() && head.headers.contains_key(CONTENT_ENCODING) {
+            if read.is_err() && is_compressed(head) {
                 request.bytes =
                     if request.bytes == 0 { u64::MAX } else { request.bytes.saturating_mul(MOST_EXPANSION) };
             }
@@ -161,6 +161,10 @@ impl Gate {
         let is_upgrade = head.headers.get_all(UPGRADE).iter().any(|protocol| protocol != "h2c");
         Ok((whole, Quote::new(self.policy(), request, model?, is_upgrade)?))
     }
+}
+
+fn is_compressed(head: &Parts) -> bool {
+    Encoding::of(&head.headers).is_ok_and(|encoding| encoding != Encoding::Identity)
 }
 
 fn must_read(head: &Parts, body: &impl Body, request: &Request<'_>, needs: &Needs<'_>) -> bool {

@@ -11,6 +11,8 @@ pub(super) struct Evidence {
     missing: Vec<Attribute>,
     /// The first that the policy does not have.
     pub(super) unknown_plan: Option<String>,
+    /// The first that the keys file does not have, if there is such a file.
+    pub(super) unknown_key: Option<String>,
     pub(super) has_identity: bool,
     has_status: bool,
     has_duration: bool,
@@ -43,6 +45,10 @@ impl Evidence {
             && stage.policy().plan_index(plan).is_none()
         {
             self.unknown_plan.get_or_insert_with(|| plan.into());
+        }
+        if self.unknown_key.is_none() && stage.policy().identity.keys.identities().len() > 0 {
+            self.unknown_key =
+                request.identity.value(&Attribute::Key).filter(|id| !stage.has_key(id)).map(Into::into);
         }
         self.has_status |= call.status.is_some();
         self.has_duration |= call.duration_us.is_some();

@@ -32,6 +32,8 @@ pub(crate) struct Report {
     pub(super) skipped_samples: Vec<Skipped>,
     /// The first plan in the log that the policy does not have.
     pub(super) unknown_plan: Option<String>,
+    /// The first key in the log that the keys file does not have.
+    pub(super) unknown_key: Option<String>,
     /// The zone in which times without one were read.
     pub(super) assumed_zone: Option<String>,
     /// No line named a path.
@@ -161,6 +163,7 @@ impl Report {
             timeline: slices.collect(),
             skipped_samples: Vec::new(),
             unknown_plan: tally.evidence.unknown_plan.clone(),
+            unknown_key: tally.evidence.unknown_key.clone(),
             assumed_zone: None,
             lacks_paths: false,
             shares_callers: false,

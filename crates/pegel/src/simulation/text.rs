@@ -93,6 +93,9 @@ impl Report {
                 code(plan)
             )
         });
+        let key = self.unknown_key.as_ref().map(|id| {
+            format!("The log names keys that the keys file lacks, such as {}. Each counted as a caller of its own.", code(id))
+        });
         let paths = self.lacks_paths.then(|| {
             "The log names no paths (`--column path=NAME`). Each line counted as a model call if it has tokens or \
              a cost, and else as a request to `/`."
@@ -101,7 +104,15 @@ impl Report {
         let callers = self.shares_callers.then(|| {
             "Both policies got the callers that the new one's `trusted_proxies` and keys file give.".into()
         });
-        identity.into_iter().chain(paths).chain(callers).chain(plan).chain(others).chain(queued).chain(zone)
+        identity
+            .into_iter()
+            .chain(paths)
+            .chain(callers)
+            .chain(key)
+            .chain(plan)
+            .chain(others)
+            .chain(queued)
+            .chain(zone)
     }
 
     fn add_limits(&self, document: &mut Document) {

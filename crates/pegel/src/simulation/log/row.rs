@@ -198,7 +198,8 @@ fn target<'r>(values: &Values<'r>) -> Result<(&'r str, &'r str), Fault> {
 #[inline]
 fn duration_us(values: &Values<'_>, plain: Option<Field>) -> Result<Option<u64>, Fault> {
     let unitless = values.get(Field::Duration);
-    if let Some(span) = unitless.filter(|text| text.ends_with(char::is_alphabetic)) {
+    let mut texts = unitless.into_iter().chain(DURATIONS.iter().filter_map(|&(field, _)| values.get(field)));
+    if let Some(span) = texts.find(|text| text.ends_with(char::is_alphabetic)) {
         let span: jiff::SignedDuration =
             span.parse().map_err(|_| format!("{} is not a duration", excerpt(span)))?;
         return Ok(span.as_micros().try_into().ok());

@@ -88,6 +88,11 @@ fn csv_as_a_spreadsheet_saves_it() {
 }
 
 #[test]
+fn a_cell_may_repeat_its_columns_unit() {
+    assert_eq!(read("time,duration_ms\n1803982200,12.5 ms\n"), ["2027-03-02T10:10:00Z GET / 12500us"]);
+}
+
+#[test]
 fn a_skipped_row_is_named_by_its_own_line() {
     for ending in ["\n", "\r\n", "\r"] {
         let lines = read("Export\ntime,user\n\nsoon,a\n\n\nlater,b".replace('\n', ending));

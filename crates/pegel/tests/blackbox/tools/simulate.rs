@@ -194,6 +194,7 @@ async fn an_api_key_column_selects_the_key_and_is_never_shown() {
         ([9, 8, 1, 0], &json!(2), &json!(true))
     );
     assert_contains(report["most_refused"][0]["caller"].as_str().unwrap(), "key:sha256-");
+    assert_contains(report["unknown_key"].as_str().unwrap(), "sha256-");
 }
 
 #[tokio::test]
