@@ -10,7 +10,8 @@ from benchmarks.rig import LOAD_CORE, Bench, Contender, Server, free_port, pinne
 from benchmarks.scenarios import scenario
 
 SUBJECTS = 1_000_000
-CALLS = 100_000
+CALLS = 102_400
+"""A multiple of every pipeline's depth: redis-benchmark may abort when its last pipeline overshoots."""
 # The usual way to decide three windows atomically, at its cheapest.
 ONE_SCRIPT = """
 local used = redis.call('MGET', KEYS[1], KEYS[2], KEYS[3])
