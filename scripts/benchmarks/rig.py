@@ -24,7 +24,7 @@ _CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
 START_SECONDS = 30
 PEERS = ("nginx", "HAProxy")
-"""A round in which one of these fails a request is run again. One of Pegel's ends the run."""
+"""A timed round in which one of these fails a request is run again. One of Pegel's ends the run."""
 
 
 def free_port() -> int:
@@ -181,7 +181,7 @@ class Bench(ExitStack):
                 answers = Answers(**json.loads(output.splitlines()[-1]))
             if answers.are_all(load.status):
                 break
-            if not (load.may_refill or server.name in PEERS) or attempt == 5:
+            if not (load.may_refill or (server.name in PEERS and not tally)) or attempt == 5:
                 raise BenchError(f"{server.name} did not answer every request with {load.status}: {answers}")
         return answers, [ns / 1000 / answers.answers for ns in spent]
 
